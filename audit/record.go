@@ -1,0 +1,77 @@
+package audit
+
+import "time"
+
+// An Actor says who made a call or a login.
+type Actor struct {
+	Session     string
+	Agent       string
+	Principal   string
+	Client      string // the client's address
+	Application string
+	Database    string // its key in the configuration
+	Dialect     string
+}
+
+// A Param is the value of one parameter, as readable text.
+type Param struct {
+	Text string // need not be UTF-8
+	Null bool
+}
+
+// An Intent is the first record of a call, and the only one of a call that is refused.
+type Intent struct {
+	Call string
+	Actor
+	// Prepare marks a statement that is sent to be prepared and not executed.
+	Prepare bool
+	// SQL is the client's text, exactly; it need not be UTF-8.
+	SQL string
+	// Omitted counts the bytes of an oversized message that SQL leaves out.
+	Omitted     int64
+	Params      []Param
+	Fingerprint string
+	Tables      []string
+	Policy      string // the hash of the configuration in force
+	// Rule is empty if the call is allowed.
+	Rule  string
+	Error string
+}
+
+// A Result says how a call ended.
+type Result string
+
+// The results. Unknown is never written: an export gives it to a call that has no outcome.
+const (
+	OK        Result = "ok"
+	Refused   Result = "refused"
+	Failed    Result = "error"
+	TimedOut  Result = "timeout"
+	Cancelled Result = "cancelled"
+	Overflow  Result = "overflow"
+	Truncated Result = "truncated"
+	Unknown   Result = "unknown"
+)
+
+// An Outcome is the second record of an allowed call.
+type Outcome struct {
+	Result   Result
+	Rule     string // set if the gateway ended the call
+	Error    string
+	Rows     int64
+	Bytes    int64
+	Duration time.Duration
+}
+
+// An Event is anything in the log that is not a call.
+type Event struct {
+	// Type is "start", "stop", "login", "login_failed", "logout", "counts", or an operator's action
+	// such as "halt", "resume", "kill", "reload", "agent_add", "agent_revoke", "token" or "export".
+	Type string
+	Actor
+	// Operator is the operating-system user who asked for the action.
+	Operator string
+	Policy   string
+	Error    string
+	Details  map[string]string
+}

@@ -1,0 +1,107 @@
+package classify
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// A Pattern matches tables. It is written schema.table, or table alone for any schema; * stands for
+// any run of characters. A part in double quotes or backquotes is taken literally and its case
+// matters. Other parts match in any case, so that a deny cannot be missed through spelling.
+type Pattern struct {
+	text         string
+	schema, name part
+}
+
+type part struct {
+	text   string
+	quoted bool
+}
+
+// ParsePattern reads a pattern as the configuration writes it.
+func ParsePattern(text string) (Pattern, error) {
+	var parts []part
+	for rest := strings.TrimSpace(text); ; rest = strings.TrimSpace(rest[1:]) {
+		next, after, err := cutPart(rest)
+		if err != nil {
+			return Pattern{}, fmt.Errorf("table pattern %q %w; write schema.table, such as public.orders or public.*", text, err)
+		}
+		parts = append(parts, next)
+		if rest = after; rest == "" {
+			break
+		}
+	}
+	switch len(parts) {
+	case 1:
+		return Pattern{text: text, schema: part{text: "*"}, name: parts[0]}, nil
+	case 2:
+		return Pattern{text: text, schema: parts[0], name: parts[1]}, nil
+	default:
+		return Pattern{}, fmt.Errorf("table pattern %q has more than two parts; write schema.table, and quote a name that holds a dot", text)
+	}
+}
+
+// cutPart takes one name from the front of text. What is left is empty or starts with a dot.
+func cutPart(text string) (first part, rest string, err error) {
+	if text == "" || text[0] == '.' {
+		return part{}, "", errors.New("has an empty name")
+	}
+	quote := text[:1]
+	if quote != `"` && quote != "`" {
+		name, _, _ := strings.Cut(text, ".")
+		if strings.ContainsAny(name, "\"`%?,") {
+			return part{}, "", errors.New("has a quote, %, ? or comma in an unquoted name, and the only wildcard is *")
+		}
+		return part{text: strings.TrimSpace(name)}, text[len(name):], nil
+	}
+	var name strings.Builder
+	for rest = text[1:]; ; rest = rest[1:] {
+		piece, after, closed := strings.Cut(rest, quote)
+		if !closed {
+			return part{}, "", errors.New("has a quote that is not closed")
+		}
+		name.WriteString(piece)
+		if rest = after; !strings.HasPrefix(rest, quote) {
+			break
+		}
+		name.WriteString(quote)
+	}
+	if rest = strings.TrimSpace(rest); name.Len() == 0 || rest != "" && rest[0] != '.' {
+		return part{}, "", errors.New("has a quoted name that is empty or runs into other text")
+	}
+	return part{text: name.String(), quoted: true}, rest, nil
+}
+
+// String returns the pattern as it was written.
+func (p Pattern) String() string { return p.text }
+
+// Matches reports whether the pattern covers the table.
+func (p Pattern) Matches(t Table) bool { return p.schema.matches(t.Schema) && p.name.matches(t.Name) }
+
+// Names reports whether the pattern singles the table out, with no wildcard in the table's own name
+// and none, unless the schema was left out, in the schema's.
+func (p Pattern) Names(t Table) bool {
+	schemaLeftOut := !strings.Contains(p.text, "*")
+	return p.Matches(t) && p.name.exact() && (p.schema.exact() || schemaLeftOut)
+}
+
+func (p part) exact() bool { return p.quoted || !strings.Contains(p.text, "*") }
+
+func (p part) matches(name string) bool {
+	if p.quoted {
+		return name == p.text
+	}
+	name = strings.ToLower(name)
+	pieces := strings.Split(strings.ToLower(p.text), "*")
+	name, ok := strings.CutPrefix(name, pieces[0])
+	if len(pieces) == 1 {
+		return ok && name == ""
+	}
+	for _, piece := range pieces[1 : len(pieces)-1] {
+		if ok {
+			_, name, ok = strings.Cut(name, piece)
+		}
+	}
+	return ok && strings.HasSuffix(name, pieces[len(pieces)-1])
+}

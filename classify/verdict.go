@@ -1,0 +1,97 @@
+// Package classify holds what the dialects' classifiers share: the verdict on a client's text, the
+// rules that a refusal can name, and the policy that a verdict is made under.
+//
+// Nothing in this package or below it does I/O. A verdict depends only on the text, the policy, the
+// session's state and a snapshot of the catalog, and whatever is not known to be a read is refused.
+package classify
+
+import "time"
+
+// A Dialect is a family of servers that share a protocol and a grammar.
+type Dialect string
+
+// The dialects. MariaDB is a MySQL.
+const (
+	Postgres Dialect = "postgres"
+	MySQL    Dialect = "mysql"
+)
+
+// A Verdict is the judgement on one message. It is never changed once made, so it can be cached.
+type Verdict struct {
+	// Refusal is nil if every statement is allowed. One refused statement refuses them all.
+	Refusal *Refusal
+	// Statements lists the allowed statements in order. Text with none has one of kind Empty.
+	Statements []Statement
+	// Tables lists the tables that the text names, resolved where possible, sorted and without
+	// repeats. A refusal keeps those that were seen.
+	Tables []Table
+	// Fingerprint is equal for texts that differ only in their literals. It serves to group calls
+	// in reports, and is too coarse to decide anything by.
+	Fingerprint string
+}
+
+// A Kind tells the gateway what a statement does to the session.
+type Kind uint8
+
+// The kinds of allowed statement.
+const (
+	Empty       Kind = iota + 1 // nothing but space, comments and semicolons
+	Read                        // SELECT, VALUES, TABLE, SHOW, EXPLAIN, COPY TO STDOUT: leaves no state behind
+	Begin                       // with its modes in Settings; READ WRITE is dropped
+	Commit                      // see Chain
+	Rollback                    // see Chain
+	Savepoint                   // of Name
+	Release                     // of savepoint Name
+	RollbackTo                  // savepoint Name
+	Set                         // SET or RESET, of Settings; these are empty for a SET that the gateway ignores
+	SetConfig                   // a SELECT whose only effect is Settings, through set_config
+	Discard                     // Name is "all", "plans", "sequences" or "temp"
+	Declare                     // of cursor Name
+	Fetch                       // FETCH or MOVE in cursor Name
+	CloseCursor                 // Name, or all of them if Name is empty
+	Prepare                     // of statement Name
+	Execute                     // of prepared statement Name, also under EXPLAIN
+	Deallocate                  // Name, or all of them if Name is empty
+	Use                         // of database Name
+	KillQuery                   // of the connection whose id is Name
+)
+
+// A Statement is one allowed statement of a message.
+type Statement struct {
+	Kind Kind
+	// Start and End are byte offsets into the client's text, as the client encoded it.
+	Start, End int
+	// Name is the savepoint, cursor, prepared statement, database or connection that Kind speaks of.
+	Name string
+	// Tag is PostgreSQL's command tag for the kinds that the gateway answers itself, such as "RESET".
+	Tag string
+	// Settings are what the statement changes, in order.
+	Settings []Setting
+	// Plan is the query whose planner estimate stands for this statement's cost, in the client's
+	// encoding and ready to follow EXPLAIN. It is empty if the statement runs no query.
+	Plan string
+	// Params is the highest parameter number that the statement expects from the protocol.
+	Params int
+	// Chain is set by AND CHAIN.
+	Chain bool
+	// Binary is set for a cursor that is declared BINARY.
+	Binary bool
+	// CatalogOnly is set if the statement reads the system catalog and no other source of rows.
+	CatalogOnly bool
+}
+
+// A Setting is one allowed change to a session's settings.
+type Setting struct {
+	// Name is in lower case. With Reset, an empty name means all settings.
+	Name string
+	// Values is the new value in UTF-8: one item, or for search_path one per schema, unquoted.
+	Values []string
+	// Timeout is the value of a setting that is a time limit. Zero asks for no limit of the client's own.
+	Timeout time.Duration
+	// Param, if not zero, is the number of the parameter that will bring the value.
+	Param int
+	// Reset returns the setting to its value at login.
+	Reset bool
+	// Local limits the change to the transaction.
+	Local bool
+}

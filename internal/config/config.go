@@ -1,0 +1,79 @@
+// Package config reads and checks the configuration. A Config that Load returns is whole and valid,
+// has every default filled in, and is never changed afterwards.
+package config
+
+import (
+	"time"
+
+	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/internal/dsn"
+)
+
+// Config is one version of the configuration.
+type Config struct {
+	// Path is the file that it came from, or empty.
+	Path string
+	// Hash identifies the policy in the audit log. No secret goes into it.
+	Hash      string
+	StateDir  string
+	Listen    Listen
+	TLS       TLS
+	Audit     Audit
+	Limits    Limits
+	Databases map[string]dsn.Target
+	Agents    map[string]*Agent
+}
+
+// Listen holds the addresses to serve on. One that is empty is not opened.
+type Listen struct {
+	Postgres, MySQL, Metrics string
+}
+
+// TLS configures the clients' leg.
+type TLS struct {
+	CertFile, KeyFile string
+	AllowPlaintext    bool
+}
+
+// Audit configures the log.
+type Audit struct {
+	// Redact is audit.literals: redact.
+	Redact bool
+	// Retention is zero to keep everything.
+	Retention time.Duration
+}
+
+// An Agent is one client identity with its policy.
+type Agent struct {
+	Name string
+	// At most one of Password and PasswordHash is set. With neither, the agent logs in by tokens only.
+	Password     dsn.Secret
+	PasswordHash dsn.Secret
+	Principal    string
+	// Databases are keys of Config.Databases, in the order written.
+	Databases []string
+	Policy    *classify.Policy
+	Limits    Limits
+}
+
+// Limits are an agent's limits. Only MaxCost can be zero, which means unset.
+type Limits struct {
+	StatementTimeout         time.Duration
+	IdleInTransactionTimeout time.Duration
+	MaxTransactionTime       time.Duration
+	MaxPrepared              int64
+	MaxRows                  int64
+	MaxBytes                 int64
+	Truncate                 bool // on_overflow: truncate
+	MaxStatementBytes        int64
+	MaxCost                  float64
+
+	MaxConnections    int64
+	MaxRunning        int64
+	CallsPerMinute    int64
+	RefusalsPerMinute int64
+	RowsPerHour       int64
+	BytesPerHour      int64
+	TimePerHour       time.Duration
+	LogBytesPerHour   int64
+}
