@@ -1,0 +1,110 @@
+// Package scope decides whether a policy lets an agent read a relation, the same way for every
+// dialect. It does no I/O: a classifier resolves the name and says what lies behind it.
+//
+// Deny wins. What a relation exposes is judged with it, unless tables.allow names the relation
+// exactly: that is the operator's word that it shows only what the agent may see.
+package scope
+
+import (
+	"fmt"
+	"iter"
+	"slices"
+
+	"github.com/selectgate/selectgate/classify"
+)
+
+// A Relation is a table or view, with all that reading it can reveal.
+type Relation struct {
+	Table classify.Table
+	// System marks a system catalog, which needs no entry in tables.allow.
+	System bool
+	// Holds, if not empty, says what makes the relation sensitive, such as "password hashes".
+	// It is then refused, even with no scope set, unless tables.allow names it exactly.
+	Holds string
+	// Reads lists the relations that a view's definition names. Each must be readable in its own
+	// right. The list may be flat or nested, and may hold cycles. Leave it empty for a system view
+	// that is safe although it is built on a sensitive table.
+	Reads []*Relation
+	// Kin lists the tables that share rows with this one: its ancestors and descendants by
+	// partitioning or inheritance. They need no entry in tables.allow, but none may be denied.
+	Kin []classify.Table
+	// Opaque marks a view whose sources are not all known. It is refused where a scope is set.
+	Opaque bool
+}
+
+// Check returns nil if the policy lets the relation be read, and otherwise a refusal with rule
+// table. The refusal suggests some of others, which is read only then and may be nil.
+func Check(policy *classify.Policy, relation *Relation, others iter.Seq[*Relation]) *classify.Refusal {
+	found := judge(policy, relation, nil)
+	if found == nil {
+		return nil
+	}
+	reason := fmt.Sprintf("%s %s", relation.Table, found.why)
+	if found.table != relation.Table {
+		reason = fmt.Sprintf("%s exposes %s, which %s", relation.Table, found.table, found.why)
+	}
+	return &classify.Refusal{Rule: classify.RuleTable, Reason: reason + "; " + Suggest(policy, relation.Table, others)}
+}
+
+// Readable reports whether Check would allow the relation.
+func Readable(policy *classify.Policy, relation *Relation) bool {
+	return judge(policy, relation, nil) == nil
+}
+
+// Denied reports whether tables.deny covers the table.
+func Denied(policy *classify.Policy, table classify.Table) bool {
+	return slices.ContainsFunc(policy.DenyTables, func(p classify.Pattern) bool { return p.Matches(table) })
+}
+
+// Named reports whether tables.allow names the table exactly and tables.deny does not cover it.
+func Named(policy *classify.Policy, table classify.Table) bool {
+	return !Denied(policy, table) &&
+		slices.ContainsFunc(policy.AllowTables, func(p classify.Pattern) bool { return p.Names(table) })
+}
+
+func listed(policy *classify.Policy, table classify.Table) bool {
+	return len(policy.AllowTables) == 0 ||
+		slices.ContainsFunc(policy.AllowTables, func(p classify.Pattern) bool { return p.Matches(table) })
+}
+
+// An obstacle is the table that stands in the way of a read, and what is wrong with it.
+type obstacle struct {
+	table classify.Table
+	why   string
+}
+
+const outOfScope = "is outside this agent's table scope"
+
+func judge(policy *classify.Policy, relation *Relation, seen map[*Relation]bool) *obstacle {
+	table := relation.Table
+	switch {
+	case Denied(policy, table):
+		return &obstacle{table, outOfScope}
+	case Named(policy, table):
+		return nil
+	case relation.Holds != "":
+		return &obstacle{table, "holds " + relation.Holds + " and is closed unless tables.allow names it"}
+	case !relation.System && !listed(policy, table):
+		return &obstacle{table, outOfScope}
+	case relation.Opaque && policy.Scoped():
+		return &obstacle{table, "draws on sources that the gateway cannot see, so it is closed unless tables.allow names it"}
+	}
+	for _, kin := range relation.Kin {
+		if Denied(policy, kin) {
+			return &obstacle{kin, outOfScope}
+		}
+	}
+	if seen == nil && len(relation.Reads) > 0 {
+		seen = map[*Relation]bool{relation: true}
+	}
+	for _, source := range relation.Reads {
+		if seen[source] {
+			continue
+		}
+		seen[source] = true
+		if found := judge(policy, source, seen); found != nil {
+			return found
+		}
+	}
+	return nil
+}
