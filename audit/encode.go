@@ -1,0 +1,147 @@
+package audit
+
+import (
+	"maps"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/selectgate/selectgate/internal/evidence/logfile"
+)
+
+// maxNote bounds text that describes a call and may echo a client: errors, names and details.
+const maxNote = 8 << 10
+
+// callOverhead covers the keys, numbers and checksums of an intent and of an outcome with no error.
+const callOverhead = 640
+
+// Size bounds the bytes that the call adds to the log, apart from the text of its outcome's error.
+func (i *Intent) Size() int64 {
+	size := callOverhead + 2*len(i.Call)
+	for _, text := range [...]string{
+		i.Session, i.Agent, i.Principal, i.Client, i.Application, i.Database, i.Dialect,
+		i.SQL, i.Fingerprint, i.Policy, i.Rule, i.Error,
+	} {
+		size += logfile.StoredSize(text)
+	}
+	for _, param := range i.Params {
+		size += logfile.StoredSize(param.Text) + len("null") - len(`""`)
+	}
+	for _, table := range i.Tables {
+		size += logfile.StoredSize(table)
+	}
+	return int64(size)
+}
+
+func (i *Intent) appendTo(dst []byte, redactAll bool) []byte {
+	sql, params, message, redacted := i.stored(redactAll)
+	kind, verdict := logfile.KindIntent, "allowed"
+	if i.Prepare {
+		kind = logfile.KindPrepare
+	}
+	if i.Rule != "" {
+		verdict = "refused"
+	}
+	dst = logfile.AppendKind(dst, kind)
+	dst = logfile.AppendText(dst, "call", i.Call)
+	dst = i.Actor.appendTo(dst)
+	dst = logfile.AppendString(logfile.AppendKey(dst, "sql"), sql)
+	if !utf8.ValidString(sql) {
+		dst = logfile.AppendBase64(logfile.AppendKey(dst, "sql_base64"), sql)
+	}
+	if i.Omitted > 0 {
+		dst = appendCount(dst, "omitted", i.Omitted)
+	}
+	if len(params) > 0 {
+		dst = appendParams(logfile.AppendKey(dst, "params"), params)
+	}
+	dst = logfile.AppendText(dst, "redacted", redacted)
+	dst = logfile.AppendText(dst, "fingerprint", i.Fingerprint)
+	if len(i.Tables) > 0 {
+		dst = logfile.AppendStrings(logfile.AppendKey(dst, "tables"), i.Tables)
+	}
+	dst = logfile.AppendText(dst, "policy", i.Policy)
+	dst = logfile.AppendText(dst, "verdict", verdict)
+	dst = logfile.AppendText(dst, "rule", i.Rule)
+	return appendNote(dst, "error", message)
+}
+
+func (i *Intent) stored(bool) (sql string, params []Param, message, redacted string) {
+	return i.SQL, i.Params, i.Error, ""
+}
+
+func appendParams(dst []byte, params []Param) []byte {
+	separator := byte('[')
+	for _, param := range params {
+		dst, separator = append(dst, separator), ','
+		switch {
+		case param.Null:
+			dst = append(dst, "null"...)
+		case utf8.ValidString(param.Text):
+			dst = logfile.AppendString(dst, param.Text)
+		default:
+			dst = append(logfile.AppendBase64(append(dst, `{"base64":`...), param.Text), '}')
+		}
+	}
+	return append(dst, ']')
+}
+
+func (o *Outcome) appendTo(dst []byte, receipt Receipt, redactAll bool) []byte {
+	message := o.Error
+	dst = logfile.AppendKind(dst, logfile.KindOutcome)
+	dst = logfile.AppendNumber(dst, "intent", receipt.seq)
+	dst = logfile.AppendText(dst, "call", receipt.call)
+	dst = logfile.AppendText(dst, "outcome", string(o.Result))
+	dst = logfile.AppendText(dst, "rule", o.Rule)
+	dst = appendNote(dst, "error", message)
+	dst = appendCount(dst, "rows", o.Rows)
+	dst = appendCount(dst, "bytes", o.Bytes)
+	return appendCount(dst, "duration_us", o.Duration.Microseconds())
+}
+
+func (e *Event) appendTo(dst []byte) []byte {
+	dst = logfile.AppendKind(dst, logfile.KindEvent)
+	dst = appendNote(dst, "type", e.Type)
+	dst = e.Actor.appendTo(dst)
+	dst = appendNote(dst, "operator", e.Operator)
+	dst = appendNote(dst, "policy", e.Policy)
+	dst = appendNote(dst, "error", e.Error)
+	if len(e.Details) == 0 {
+		return dst
+	}
+	dst = logfile.AppendKey(dst, "details")
+	separator := byte('{')
+	for _, key := range slices.Sorted(maps.Keys(e.Details)) {
+		dst, separator = logfile.AppendString(append(dst, separator), key), ','
+		dst = logfile.AppendString(append(dst, ':'), clip(e.Details[key]))
+	}
+	return append(dst, '}')
+}
+
+func (a *Actor) appendTo(dst []byte) []byte {
+	dst = appendNote(dst, "session", a.Session)
+	dst = appendNote(dst, "agent", a.Agent)
+	dst = appendNote(dst, "principal", a.Principal)
+	dst = appendNote(dst, "client", a.Client)
+	dst = appendNote(dst, "application", a.Application)
+	dst = appendNote(dst, "database", a.Database)
+	return appendNote(dst, "dialect", a.Dialect)
+}
+
+// appendCount keeps n within what every JSON reader holds exactly.
+func appendCount(dst []byte, key string, n int64) []byte {
+	return logfile.AppendNumber(dst, key, min(max(n, 0), 1<<53-1))
+}
+
+func appendNote(dst []byte, key, text string) []byte { return logfile.AppendText(dst, key, clip(text)) }
+
+func clip(text string) string {
+	const mark = "…"
+	if len(text) <= maxNote {
+		return text
+	}
+	end := maxNote - len(mark)
+	for back := 1; back < utf8.UTFMax && !utf8.RuneStart(text[end]); back++ {
+		end--
+	}
+	return text[:end] + mark
+}

@@ -1,0 +1,184 @@
+// Package audit writes the gateway's durable, tamper-evident log.
+//
+// A Receipt for a statement exists only once its record is synced to disk. Records are appended and
+// never changed; the only bytes ever cut from a file are those for which no receipt was given. A
+// file whose write or sync has failed is never written again. One process at a time holds a log.
+package audit
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/oklog/ulid/v2"
+	"golang.org/x/mod/sumdb/note"
+
+	"github.com/selectgate/selectgate/internal/evidence/logfile"
+)
+
+var (
+	// ErrLocked means that another process is writing to the log.
+	ErrLocked = errors.New("another selectgate is using this state folder")
+	// ErrClosed means that Close has been called.
+	ErrClosed = errors.New("the audit log is closed")
+)
+
+// Options configure a log. The zero value keeps everything, exactly.
+type Options struct {
+	// Redact removes literals and parameters before they are stored.
+	Redact bool
+	// Retention is the age at which whole files are removed, or zero for never.
+	Retention time.Duration
+	// FileBytes is the size at which a new file begins. The default is 64 MiB.
+	FileBytes int64
+	// Warn receives what an operator should know. It must not call the log.
+	Warn func(message string)
+	// Sync makes a file of records durable. The default is fdatasync.
+	Sync func(*os.File) error
+}
+
+// A Log is safe for many goroutines.
+type Log struct {
+	dir     string
+	options Options // Redact and Retention are only the first values of the two fields below
+	signer  note.Signer
+	lock    *os.File
+
+	redact    atomic.Bool
+	retention atomic.Int64
+	failure   atomic.Pointer[error] // written under mu
+	stop      func()                // ends the upkeep goroutine and waits for it
+
+	// mu guards the rest. It is released during an ordinary sync, so that the next batch can gather.
+	mu      sync.Mutex
+	synced  sync.Cond // signals the end of a sync, good or bad
+	syncing bool
+	file    *segment
+	tree    logfile.Tree // of every record appended
+	durable logfile.Tree // of those that are synced
+	sealed  int64        // the tree's size after the last checkpoint record
+	latest  time.Time    // the latest time in any record
+	outage  outage
+}
+
+// A Receipt proves that an intent is on disk.
+type Receipt struct {
+	call, sql string
+	seq       int64
+	allowed   bool
+	redacted  bool
+}
+
+// Covers reports whether sql is exactly the text that was recorded as allowed.
+func (r Receipt) Covers(sql string) bool { return r.allowed && r.sql == sql }
+
+// Call returns the call's id.
+func (r Receipt) Call() string { return r.call }
+
+// NewID returns an id for a call or a session: a ULID, which sorts by time and is no secret.
+func NewID() string { return ulid.Make().String() }
+
+// Configure changes the options that a reload can change.
+func (l *Log) Configure(redact bool, retention time.Duration) {
+	l.redact.Store(redact)
+	l.retention.Store(int64(retention))
+}
+
+// Err returns nil while the log can be written. After a failure the log retries by itself.
+func (l *Log) Err() error {
+	if err := l.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// Intend records a call, and returns once the record is synced. It gives the call an id if it has none.
+func (l *Log) Intend(intent Intent) (Receipt, error) {
+	if intent.Call == "" {
+		intent.Call = NewID()
+	}
+	receipt := Receipt{call: intent.Call, sql: intent.SQL, allowed: intent.Rule == "", redacted: l.redact.Load()}
+	var scratch [1024]byte
+	var err error
+	if receipt.seq, err = l.record(intent.appendTo(scratch[:0], receipt.redacted)); err != nil {
+		return Receipt{}, err
+	}
+	return receipt, nil
+}
+
+// Finish records how an allowed call ended. Readers see it at once, and it is synced with the next
+// batch. While the log is failing, outcomes are held in memory. A refusal's receipt is ignored.
+func (l *Log) Finish(receipt Receipt, outcome Outcome) {
+	if !receipt.allowed {
+		return
+	}
+	var scratch [256]byte
+	body := outcome.appendTo(scratch[:0], receipt, receipt.redacted || l.redact.Load())
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.Err() != nil {
+		l.outage.hold(body)
+		return
+	}
+	l.append(time.Now(), body)
+	l.write()
+}
+
+// Event records an event, and returns once it is synced.
+func (l *Log) Event(event Event) error {
+	// Verification believes these two, so they must not come from outside.
+	if event.Type == "" || event.Type == logfile.EventRetention || event.Type == logfile.EventRecovered {
+		return fmt.Errorf("an event cannot have the type %q", event.Type)
+	}
+	_, err := l.record(event.appendTo(nil))
+	return err
+}
+
+// Close signs a last checkpoint and releases the folder. Calling it again does nothing.
+func (l *Log) Close() error {
+	l.stop()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.awaitSync()
+	if errors.Is(l.Err(), ErrClosed) {
+		return nil
+	}
+	if l.Err() != nil {
+		l.recover()
+	}
+	err := l.Err()
+	if err == nil {
+		err = l.seal()
+	}
+	l.failure.Store(&ErrClosed)
+	_ = l.file.Close() // synced or failed, so closing has nothing to add
+	return cmp.Or(err, l.publish(&l.durable), l.lock.Close())
+}
+
+// record appends a record and waits for it to be durable.
+func (l *Log) record(body []byte) (seq int64, err error) {
+	if len(body) > logfile.MaxLine-1024 {
+		return 0, fmt.Errorf("a record of %d bytes is too large for the audit log", len(body))
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := l.rotateIfDue()
+	if err = l.Err(); err == nil {
+		seq = l.append(now, body)
+		err = l.commit()
+	}
+	if err != nil {
+		l.outage.rejected++
+	}
+	return seq, err
+}
+
+func (l *Log) warn(format string, args ...any) {
+	if l.options.Warn != nil {
+		l.options.Warn(fmt.Sprintf(format, args...))
+	}
+}

@@ -1,0 +1,218 @@
+package audit
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/mod/sumdb/note"
+	"golang.org/x/sys/unix"
+
+	"github.com/selectgate/selectgate/internal/evidence/logfile"
+)
+
+// privateKeyFile lies outside the log's folder, so that the folder can be copied and handed over.
+const privateKeyFile = "audit.key"
+
+// Open takes the lock on the log in a state folder, making both if need be, and begins a new file.
+// It repairs a torn last line. It refuses a log whose last file has any other damage, since to go
+// on would be to sign that damage; older files are left to verification.
+func Open(stateDir string, options Options) (*Log, error) {
+	options.FileBytes = cmp.Or(options.FileBytes, 64<<20)
+	if options.Sync == nil {
+		options.Sync = syncData
+	}
+	l := &Log{dir: logfile.Dir(stateDir), options: options}
+	l.synced.L = &l.mu
+	l.Configure(options.Redact, options.Retention)
+	var err error
+	if l.lock, err = lockDir(l.dir); err != nil {
+		return nil, fmt.Errorf("opening the audit log in %s: %w", l.dir, err)
+	}
+	if err := l.load(stateDir); err != nil {
+		if l.file != nil {
+			_ = l.file.Close()
+		}
+		_ = l.lock.Close()
+		return nil, fmt.Errorf("opening the audit log in %s: %w", l.dir, err)
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { l.upkeep(ctx) })
+	l.stop = func() { cancel(); running.Wait() }
+	return l, nil
+}
+
+// lockDir locks the folder itself, which unlike a lock file cannot be removed by mistake.
+func lockDir(path string) (*os.File, error) {
+	if err := os.MkdirAll(path, 0o700); err != nil {
+		return nil, err
+	}
+	dir, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		_ = dir.Close()
+		if errors.Is(err, unix.EWOULDBLOCK) {
+			return nil, ErrLocked
+		}
+		return nil, fmt.Errorf("locking it: %w", err)
+	}
+	return dir, nil
+}
+
+func (l *Log) load(stateDir string) error {
+	snapshot, err := logfile.Snap(stateDir)
+	if errors.Is(err, logfile.ErrNoLog) {
+		if err = l.create(stateDir); err == nil {
+			snapshot, err = logfile.Snap(stateDir)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	incident, err := l.resume(snapshot)
+	if err == nil {
+		err = l.loadKey(filepath.Join(stateDir, privateKeyFile), snapshot.PublicKey)
+	}
+	if _, ok := errors.AsType[*logfile.Damage](err); ok || errors.Is(err, errKey) {
+		return fmt.Errorf("%w. Nothing was changed. Restore it from a backup, or move the folder aside as evidence and a new log will begin", err)
+	} else if err != nil {
+		return err
+	}
+	reason := logfile.ReasonCreated
+	if len(snapshot.Files) > 0 {
+		reason = logfile.ReasonOpened
+		// This also syncs what a killed process had only written.
+		last := snapshot.Files[len(snapshot.Files)-1]
+		if err := cutFile(last.Path, last.Size); err != nil {
+			return err
+		}
+	}
+	if err := l.begin(reason, incident); err != nil {
+		return err
+	}
+	return l.publish(&l.durable)
+}
+
+// create makes a new log's key, and last of all the checkpoint of its empty tree. No two logs share
+// a key, so two checkpoints that disagree under one key always prove tampering.
+func (l *Log) create(stateDir string) error {
+	path := filepath.Join(stateDir, privateKeyFile)
+	if _, err := os.Stat(path); err == nil {
+		aside := path + "." + NewID()
+		if err := os.Rename(path, aside); err != nil {
+			return err
+		}
+		l.warn("%s holds no log although there was a key for one; beginning a new log with a new key, and keeping the old key as %s", l.dir, aside)
+	}
+	private, public, err := note.GenerateKey(rand.Reader, "selectgate/"+NewID())
+	if err != nil {
+		return err
+	}
+	if err := replaceFile(path, []byte(private+"\n"), (*os.File).Sync); err != nil {
+		return err
+	}
+	if err := replaceFile(filepath.Join(l.dir, logfile.PublicKeyFile), []byte(public+"\n"), (*os.File).Sync); err != nil {
+		return err
+	}
+	if err := l.loadKey(path, public); err != nil {
+		return err
+	}
+	return l.publish(&l.durable)
+}
+
+var errKey = errors.New("the signing key cannot be used")
+
+func (l *Log) loadKey(path, public string) error {
+	private, err := logfile.ReadSmall(path)
+	if err != nil {
+		return fmt.Errorf("%w: %w", errKey, err)
+	}
+	if l.signer, err = note.NewSigner(strings.TrimSpace(private)); err != nil {
+		return fmt.Errorf("%w: %s is not a key", errKey, path)
+	}
+	verifier, err := note.NewVerifier(public)
+	if err != nil {
+		return err
+	}
+	probe := []byte("probe")
+	if signature, err := l.signer.Sign(probe); err != nil || !verifier.Verify(probe, signature) {
+		return fmt.Errorf("%w: %s belongs to another log", errKey, path)
+	}
+	return nil
+}
+
+// resume verifies the last file, takes up its tree, and shortens its Size by a torn line. If the last
+// writer left anything torn or unsigned, it returns a line with the body of an event that says so.
+func (l *Log) resume(snapshot *logfile.Snapshot) (incident []byte, err error) {
+	last := max(0, len(snapshot.Files)-1)
+	verifier := logfile.NewVerifier(snapshot, last, logfile.Trust{})
+	reader := logfile.NewReader(snapshot.Files, logfile.Position{File: last})
+	defer reader.Close()
+	details := map[string]string{}
+	sealed := true
+	for {
+		line, err := reader.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		head, _ := verifier.Check(line)
+		if line.Torn {
+			snapshot.Files[last].Size = line.Offset
+			details["torn_bytes"] = strconv.Itoa(len(line.Bytes))
+			details["torn_sha256"] = fmt.Sprintf("%x", sha256.Sum256(line.Bytes))
+		} else {
+			sealed = head.Is(logfile.KindCheckpoint)
+		}
+	}
+	summary := verifier.Finish()
+	if summary.Damage != nil {
+		return nil, fmt.Errorf("it is damaged at %w", summary.Damage)
+	}
+	l.durable = verifier.Tree
+	if len(snapshot.Files) > 0 {
+		header, err := snapshot.Files[last].Header()
+		if err != nil {
+			return nil, err
+		}
+		if l.latest, err = time.Parse(logfile.TimeLayout, max(header.Latest, summary.Latest)); err != nil {
+			return nil, err
+		}
+	}
+	if !sealed {
+		details["unsigned_from"] = strconv.FormatInt(summary.Signed, 10)
+		details["unsigned_records"] = strconv.FormatInt(summary.End-summary.Signed, 10)
+	}
+	if len(details) == 0 {
+		return nil, nil
+	}
+	details["cause"] = "unclean stop"
+	l.warn("the audit log was not closed cleanly: %s records were unsigned, and %d bytes of an unfinished record are removed",
+		cmp.Or(details["unsigned_records"], "no"), summary.TornBytes)
+	event := Event{Type: logfile.EventRecovered, Details: details}
+	return append(event.appendTo(nil), '\n'), nil
+}
+
+// publish replaces the checkpoint file. It takes only a durable tree, so that a checkpoint which
+// leaves the host is one that the log will always extend.
+func (l *Log) publish(durable *logfile.Tree) error {
+	signed, err := durable.Sign(l.signer, time.Now())
+	if err != nil {
+		return err
+	}
+	return replaceFile(filepath.Join(l.dir, logfile.CheckpointFile), signed, (*os.File).Sync)
+}

@@ -1,0 +1,150 @@
+package audit
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/selectgate/selectgate/internal/evidence/logfile"
+)
+
+const (
+	syncEvery  = 100 * time.Millisecond // the longest that an outcome waits for a sync
+	signEvery  = time.Second            // the longest that a record waits for a signature
+	tidyEvery  = time.Minute            // retention and free space
+	retryEvery = 500 * time.Millisecond // after a failure
+	warnEvery  = time.Hour
+)
+
+// A chore is done at most once in its period.
+type chore struct{ last time.Time }
+
+func (c *chore) due(period time.Duration) bool {
+	if time.Since(c.last) < period {
+		return false
+	}
+	c.last = time.Now()
+	return true
+}
+
+// upkeep does all that no caller waits for.
+func (l *Log) upkeep(ctx context.Context) {
+	ticker := time.NewTicker(syncEvery)
+	defer ticker.Stop()
+	var sign, retry, tidy, warnPublish, warnRetention, warnSpace chore
+	var published int64
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		signing := sign.due(signEvery)
+		durable := l.flush(signing, &retry)
+		if signing && durable.Size() != published {
+			if err := l.publish(&durable); err == nil {
+				published = durable.Size()
+			} else if warnPublish.due(warnEvery) {
+				l.warn("saving the audit log's checkpoint: %v", err)
+			}
+		}
+		if !tidy.due(tidyEvery) {
+			continue
+		}
+		if err := l.expire(); err != nil && warnRetention.due(warnEvery) {
+			l.warn("applying audit.retention: %v", err)
+		}
+		if free, total, err := diskSpace(l.dir); err == nil && lowOnSpace(free, total) && warnSpace.due(warnEvery) {
+			l.warn("the disk that holds %s has %d MiB free of %d MiB; when it is full, every call is refused. Free some space or set audit.retention",
+				l.dir, free>>20, total>>20)
+		}
+	}
+}
+
+// flush syncs what no caller has synced, or retries a failed log. It returns the durable tree.
+func (l *Log) flush(sign bool, retry *chore) logfile.Tree {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.Err() != nil {
+		if l.awaitSync(); retry.due(retryEvery) {
+			l.recover()
+		}
+		return l.durable
+	}
+	// A file with one busy day in it must end even if no call follows, or it would never expire.
+	if l.retention.Load() > 0 {
+		l.rotateIfDue()
+	}
+	if sign && l.Err() == nil {
+		l.checkpoint(time.Now())
+	}
+	_ = l.commit() // fail has reported it
+	return l.durable
+}
+
+// expire removes the files whose records are all older than the retention. It records and signs
+// that first, and goes oldest first, so that the log verifies wherever it is interrupted.
+func (l *Log) expire() error {
+	retention := time.Duration(l.retention.Load())
+	if retention <= 0 {
+		return nil
+	}
+	files, err := logfile.List(l.dir)
+	if err != nil {
+		return err
+	}
+	cutoff := string(logfile.AppendTime(nil, time.Now().Add(-retention)))
+	expired := 0
+	for ; expired+1 < len(files); expired++ {
+		next, err := files[expired+1].Header()
+		if err != nil {
+			return err
+		}
+		if next.Latest == "" || next.Latest >= cutoff {
+			break
+		}
+	}
+	if expired == 0 {
+		return nil
+	}
+	event := Event{Type: logfile.EventRetention, Details: map[string]string{
+		"first_removed":   strconv.FormatInt(files[0].First, 10),
+		logfile.FirstKept: strconv.FormatInt(files[expired].First, 10),
+		"files":           strconv.Itoa(expired),
+		"older_than":      cutoff,
+	}}
+	if _, err := l.record(event.appendTo(nil)); err != nil {
+		return err
+	}
+	durable := l.flush(true, new(chore))
+	if err := l.publish(&durable); err != nil {
+		return err
+	}
+	for _, file := range files[:expired] {
+		if err := os.Remove(file.Path); err != nil {
+			return err
+		}
+		if err := syncDir(filepath.Dir(file.Path)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func diskSpace(dir string) (free, total uint64, err error) {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(dir, &stat); err != nil {
+		return 0, 0, err
+	}
+	return stat.Bavail * uint64(stat.Bsize), stat.Blocks * uint64(stat.Bsize), nil
+}
+
+// lowOnSpace holds under a tenth of the disk, or under 1 GiB, which one agent may write in an hour.
+// A small disk gets until it is half full, and a huge one until 50 GiB are left.
+func lowOnSpace(free, total uint64) bool {
+	return free < min(max(total/10, 1<<30), total/2, 50<<30)
+}

@@ -1,0 +1,231 @@
+// Package evidence reads an audit log for people: calls joined with their outcomes, events, and
+// bundles that can be checked elsewhere.
+//
+// It takes no lock and writes nothing to the log, so it works while a gateway runs and on a read-only
+// copy. Its memory does not grow with the log. Whatever it reads, it also verifies.
+package evidence
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/selectgate/selectgate/internal/evidence/logfile"
+)
+
+// A Call is an intent joined with its outcome.
+type Call struct {
+	Seq  int64
+	Time time.Time
+	Call string
+	logfile.Actor
+	// Prepare marks a statement that was sent to be prepared, not executed.
+	Prepare bool
+	// SQL is as stored, and need not be UTF-8.
+	SQL         string
+	Omitted     int64
+	Params      []logfile.Param
+	Redacted    string // empty, "secrets" or "literals"
+	Fingerprint string
+	Tables      []string
+	Policy      string
+	Verdict     string
+	Rule        string
+	Outcome     string
+	Error       string
+	Rows, Bytes int64
+	Duration    time.Duration
+}
+
+// The verdicts, and the outcomes that this package gives a meaning to.
+const (
+	Allowed = "allowed"
+	Refused = "refused"
+	OK      = "ok"
+	Unknown = "unknown"
+)
+
+// An Event is anything in the log that is not a call.
+type Event struct {
+	Seq  int64
+	Time time.Time
+	Type string
+	logfile.Actor
+	Operator, Policy, Error string
+	Details                 map[string]string
+}
+
+// A Scan is one pass over a log. The values that it passes last until the function returns.
+type Scan struct {
+	Filter Filter
+	Trust  logfile.Trust
+	// Whole verifies the files from before Filter.Since too, which are otherwise skipped.
+	Whole bool
+	// Call and Event, if set, get what the filter selects, in the order of the log.
+	Call  func(*Call) error
+	Event func(*Event) error
+	// Progress, if set, is told now and then how many bytes of the log have been read.
+	Progress func(done, total int64)
+
+	// line gets each record that has been verified, after Call or Event.
+	line func(head *logfile.Head, line []byte) error
+}
+
+// Run reads a snapshot. It goes on past damage, passing what can still be read, and reports the first
+// damage in the summary and not as an error.
+func (s *Scan) Run(ctx context.Context, snapshot *logfile.Snapshot) (logfile.Summary, error) {
+	from := 0
+	if !s.Whole {
+		from = firstFileSince(snapshot.Files, s.Filter.Since)
+	}
+	verifier := logfile.NewVerifier(snapshot, from, s.Trust)
+	reader := logfile.NewReader(snapshot.Files, logfile.Position{File: from})
+	defer reader.Close()
+	pass := pass{Scan: s, outcomes: newLookahead(snapshot.Files)}
+	defer pass.outcomes.reader.Close()
+
+	var done, total, reported int64
+	for _, file := range snapshot.Files[from:] {
+		total += file.Size
+	}
+	var head logfile.Head
+	for {
+		line, err := reader.Next()
+		if errors.Is(err, io.EOF) {
+			return verifier.Finish(), nil
+		} else if err != nil {
+			return logfile.Summary{}, err
+		}
+		var ok bool
+		if head, ok = verifier.Check(line); ok {
+			err = pass.take(&head, line)
+			if err == nil && s.line != nil && verifier.Damage == nil {
+				err = s.line(&head, line.Bytes)
+			}
+		}
+		if done += int64(len(line.Bytes)) + 1; err == nil && done-reported > 1<<20 {
+			reported, err = done, ctx.Err()
+			if s.Progress != nil {
+				s.Progress(done, total)
+			}
+		}
+		if err != nil {
+			return logfile.Summary{}, err
+		}
+	}
+}
+
+// firstFileSince returns the index of the first file that can hold a record from since or later.
+func firstFileSince(files []logfile.File, since time.Time) int {
+	if since.IsZero() {
+		return 0
+	}
+	bound := string(logfile.AppendTime(nil, since))
+	for i := 1; i < len(files); i++ {
+		if header, err := files[i].Header(); err != nil || header.Latest == "" || header.Latest >= bound {
+			return i - 1
+		}
+	}
+	return max(0, len(files)-1)
+}
+
+type pass struct {
+	*Scan
+	outcomes *lookahead
+	record   logfile.Record
+	call     Call
+}
+
+func (p *pass) take(head *logfile.Head, line logfile.Line) error {
+	wanted := p.Call != nil && (head.Is(logfile.KindIntent) || head.Is(logfile.KindPrepare)) ||
+		p.Event != nil && head.Is(logfile.KindEvent)
+	if !wanted {
+		return nil
+	}
+	if err := p.record.Decode(line.Bytes); err != nil {
+		return nil //nolint:nilerr // damage is the verifier's to report
+	}
+	if p.record.Kind == logfile.KindEvent {
+		if event := eventOf(&p.record); p.Filter.selectsEvent(&event) {
+			return p.Event(&event)
+		}
+		return nil
+	}
+	p.call = callOf(&p.record)
+	if !p.Filter.selectsIntent(&p.call) {
+		return nil
+	}
+	if p.call.Verdict == Allowed {
+		outcome, found, err := p.outcomes.find(head.Seq, line.Position)
+		if err != nil {
+			return err
+		} else if found {
+			p.call.end(outcome)
+		}
+	}
+	if !p.Filter.selectsOutcome(&p.call) {
+		return nil
+	}
+	return p.Call(&p.call)
+}
+
+func callOf(r *logfile.Record) Call {
+	call := Call{
+		Seq: r.Seq, Time: r.Time, Call: r.Call, Actor: r.Actor, Prepare: r.Kind == logfile.KindPrepare,
+		SQL: r.SQL, Omitted: r.Omitted, Params: r.Params, Redacted: r.Redacted, Fingerprint: r.Fingerprint,
+		Tables: r.Tables, Policy: r.Policy, Verdict: Allowed, Rule: r.Rule, Outcome: Unknown, Error: r.Error,
+	}
+	if r.Rule != "" {
+		call.Verdict, call.Outcome = Refused, Refused
+	}
+	return call
+}
+
+func (c *Call) end(o outcome) {
+	c.Outcome, c.Rule, c.Error = o.result, o.rule, o.message
+	c.Rows, c.Bytes, c.Duration = o.rows, o.bytes, time.Duration(o.micros)*time.Microsecond
+	if c.Outcome == Refused {
+		c.Verdict = Refused
+	}
+}
+
+func eventOf(r *logfile.Record) Event {
+	return Event{
+		Seq: r.Seq, Time: r.Time, Type: r.Type, Actor: r.Actor,
+		Operator: r.Operator, Policy: r.Policy, Error: r.Error, Details: r.Details,
+	}
+}
+
+// Verify checks the whole log of a state folder. Damage is returned as a *logfile.Damage.
+func Verify(stateDir string) (logfile.Summary, error) { return run(stateDir, &Scan{}) }
+
+// Calls returns all that a filter selects, in memory. For a log of any size, use a Scan.
+func Calls(stateDir string, filter Filter) (calls []Call, err error) {
+	_, err = run(stateDir, &Scan{Filter: filter, Call: func(call *Call) error {
+		calls = append(calls, *call)
+		return nil
+	}})
+	return calls, err
+}
+
+// Events returns all that a filter selects, in memory. For a log of any size, use a Scan.
+func Events(stateDir string, filter Filter) (events []Event, err error) {
+	_, err = run(stateDir, &Scan{Filter: filter, Event: func(event *Event) error {
+		events = append(events, *event)
+		return nil
+	}})
+	return events, err
+}
+
+func run(stateDir string, scan *Scan) (logfile.Summary, error) {
+	snapshot, err := logfile.Snap(stateDir)
+	if err != nil {
+		return logfile.Summary{}, err
+	}
+	summary, err := scan.Run(context.Background(), snapshot)
+	if err == nil && summary.Damage != nil {
+		err = summary.Damage
+	}
+	return summary, err
+}

@@ -1,0 +1,103 @@
+package evidence
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/selectgate/selectgate/internal/evidence/logfile"
+)
+
+// A Filter selects calls and events. An empty list selects all; otherwise any of its items may match.
+type Filter struct {
+	// Since is inclusive and Until is exclusive. A zero time sets no bound.
+	Since, Until                            time.Time
+	Agents, Principals, Databases, Sessions []string
+	// Tables are names, with or without their schema, in any case. "schema.*" is a whole schema.
+	Tables  []string
+	Verdict string
+	// Prepares adds the statements that were prepared without an error. They are not calls.
+	Prepares bool
+}
+
+func (f *Filter) selects(when time.Time, actor *logfile.Actor) bool {
+	among := func(list []string, value string) bool { return len(list) == 0 || slices.Contains(list, value) }
+	return !when.Before(f.Since) && (f.Until.IsZero() || when.Before(f.Until)) &&
+		among(f.Agents, actor.Agent) && among(f.Principals, actor.Principal) &&
+		among(f.Databases, actor.Database) && among(f.Sessions, actor.Session)
+}
+
+func (f *Filter) selectsEvent(event *Event) bool {
+	return len(f.Tables) == 0 && f.Verdict == "" && f.selects(event.Time, &event.Actor)
+}
+
+func (f *Filter) selectsIntent(call *Call) bool {
+	return f.selects(call.Time, &call.Actor) && (len(f.Tables) == 0 || slices.ContainsFunc(call.Tables, f.selectsTable))
+}
+
+func (f *Filter) selectsTable(table string) bool {
+	schema, name, qualified := strings.Cut(table, ".")
+	return slices.ContainsFunc(f.Tables, func(want string) bool {
+		if wantSchema, ok := strings.CutSuffix(want, ".*"); ok {
+			return qualified && strings.EqualFold(wantSchema, schema)
+		}
+		return strings.EqualFold(want, table) || qualified && strings.EqualFold(want, name)
+	})
+}
+
+func (f *Filter) selectsOutcome(call *Call) bool {
+	return (f.Verdict == "" || f.Verdict == call.Verdict) && (f.Prepares || !call.Prepare || call.Outcome != OK)
+}
+
+// String describes the filter in words, with times in UTC.
+func (f *Filter) String() string {
+	var parts []string
+	if !f.Since.IsZero() {
+		parts = append(parts, "from "+f.Since.UTC().Format(time.RFC3339))
+	}
+	if !f.Until.IsZero() {
+		parts = append(parts, "before "+f.Until.UTC().Format(time.RFC3339))
+	}
+	for _, list := range []struct {
+		name  string
+		items []string
+	}{{"agent", f.Agents}, {"principal", f.Principals}, {"database", f.Databases}, {"session", f.Sessions}, {"table", f.Tables}} {
+		if len(list.items) > 0 {
+			parts = append(parts, list.name+" "+strings.Join(list.items, " or "))
+		}
+	}
+	if f.Verdict != "" {
+		parts = append(parts, "verdict "+f.Verdict)
+	}
+	return strings.Join(parts, ", ")
+}
+
+// ParseTime reads a bound of a period: RFC 3339, a date or a time in UTC, or an age such as 24h or
+// 90d. A date that ends a period includes that day.
+func ParseTime(text string, now time.Time, end bool) (time.Time, error) {
+	if day, err := time.Parse(time.DateOnly, text); err == nil {
+		if end {
+			day = day.AddDate(0, 0, 1)
+		}
+		return day, nil
+	}
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04"} {
+		if when, err := time.Parse(layout, strings.Replace(text, " ", "T", 1)); err == nil {
+			return when.UTC(), nil
+		}
+	}
+	compact := strings.ReplaceAll(text, " ", "")
+	for suffix, days := range map[string]int{"d": 1, "w": 7} {
+		if count, ok := strings.CutSuffix(compact, suffix); ok {
+			if n, err := strconv.ParseUint(count, 10, 16); err == nil {
+				return now.UTC().AddDate(0, 0, -int(n)*days), nil
+			}
+		}
+	}
+	if age, err := time.ParseDuration(compact); err == nil && age > 0 {
+		return now.UTC().Add(-age), nil
+	}
+	return time.Time{}, fmt.Errorf("%q is not a time; write a date (2026-01-31, in UTC), RFC 3339 (2026-01-31T09:00:00+01:00) or an age (24h, 90d)", text)
+}

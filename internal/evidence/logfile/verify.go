@@ -1,0 +1,288 @@
+package logfile
+
+import (
+	"bytes"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	"golang.org/x/mod/sumdb/note"
+)
+
+// The kinds of damage.
+const (
+	Edited      = "edited"
+	Deleted     = "deleted"
+	Reordered   = "reordered"
+	Inserted    = "inserted"
+	FileMissing = "file missing"
+	Truncated   = "truncated"
+	Forged      = "forged checkpoint"
+	Rewritten   = "rewritten"
+	Unprovable  = "not provable"
+)
+
+// Damage is the first thing wrong with a log.
+type Damage struct {
+	Kind   string `json:"kind"`
+	Record int64  `json:"record"`
+	File   string `json:"file,omitempty"`
+	Line   int64  `json:"line,omitempty"`
+	Detail string `json:"detail"`
+}
+
+func (d *Damage) Error() string {
+	place := ""
+	if d.Line > 0 {
+		place = fmt.Sprintf(" (%s, line %d)", d.File, d.Line)
+	}
+	return fmt.Sprintf("record %d%s: %s: %s", d.Record, place, d.Kind, d.Detail)
+}
+
+// Trust is what a verifier knows from outside the log's folder.
+type Trust struct {
+	// Key is the log's public key. If it is empty, the one in the folder is believed.
+	Key string
+	// Checkpoint is a signed checkpoint that the log must extend, or empty.
+	Checkpoint string
+}
+
+// A Summary describes a log up to its first damage.
+type Summary struct {
+	Key   string `json:"key"`
+	Files int    `json:"files"`
+	// The log holds the records from First up to, not including, End.
+	First int64 `json:"first"`
+	End   int64 `json:"end"`
+	Calls int64 `json:"calls"`
+	// Signed is the size of the largest checkpoint. Records after it have only their checksums.
+	Signed   int64  `json:"signed"`
+	Earliest string `json:"earliest"`
+	Latest   string `json:"latest"`
+	// TornBytes counts an unfinished last line, which a crash or a write in progress leaves.
+	TornBytes int `json:"torn_bytes"`
+	// Recoveries counts the crashes and failed writes that the log has noted.
+	Recoveries int     `json:"recoveries"`
+	Damage     *Damage `json:"damage"`
+}
+
+// A Verifier is shown the lines of a snapshot in order, and remembers the first damage.
+type Verifier struct {
+	Summary
+	Tree Tree
+
+	files    []File
+	from     int // the index of the first file that it is shown
+	key      note.Verifier
+	awaited  []awaited
+	file     int
+	line     int64
+	latest   []byte
+	retained int64 // retention has announced the removal of all before this record
+}
+
+// An awaited checkpoint comes from outside the records, and is compared when the tree has its size.
+type awaited struct {
+	Checkpoint
+	name string
+}
+
+// NewVerifier checks s.Files[from:]. With from above zero, it believes that the earlier files exist.
+func NewVerifier(s *Snapshot, from int, trust Trust) *Verifier {
+	v := &Verifier{files: s.Files, from: from, file: from - 1}
+	v.Key, v.Files = trust.Key, len(s.Files)-from
+	if v.Key == "" {
+		v.Key = s.PublicKey
+	}
+	var err error
+	if v.key, err = note.NewVerifier(v.Key); err != nil {
+		v.damaged(FileMissing, 0, "%s is missing or holds no public key", filepath.Join(s.Dir, PublicKeyFile))
+		return v
+	}
+	if s.Checkpoint == "" {
+		v.damaged(FileMissing, 0, "%s is missing or empty, so the log's length is unknown", filepath.Join(s.Dir, CheckpointFile))
+		return v
+	}
+	v.await(s.Checkpoint, "the log's checkpoint file")
+	if trust.Checkpoint != "" {
+		v.await(trust.Checkpoint, "the checkpoint given")
+	}
+	return v
+}
+
+func (v *Verifier) await(signed, name string) {
+	checkpoint, err := OpenCheckpoint(signed, v.key)
+	if err != nil {
+		v.damaged(Forged, 0, "%s does not match the key: %v", name, err)
+	} else if checkpoint.Size > 0 {
+		v.awaited = append(v.awaited, awaited{checkpoint, name})
+	}
+}
+
+// damaged reports damage that has no line of its own.
+func (v *Verifier) damaged(kind string, record int64, format string, args ...any) {
+	if v.Damage == nil {
+		v.Damage = &Damage{Kind: kind, Record: record, Detail: fmt.Sprintf(format, args...)}
+	}
+}
+
+// damagedHere reports damage at the line being checked.
+func (v *Verifier) damagedHere(kind, format string, args ...any) {
+	if v.Damage == nil {
+		v.damaged(kind, v.Tree.size, format, args...)
+		v.Damage.File, v.Damage.Line = filepath.Base(v.files[v.file].Path), v.line
+	}
+}
+
+// Check takes the next line. It returns the line's head, if it has one, even after damage.
+func (v *Verifier) Check(line Line) (Head, bool) {
+	head, ok := ParseHead(line.Bytes)
+	ok = ok && !line.Torn
+	if d := v.Damage; d != nil {
+		if ok && head.Seq == d.Record && d.Kind == Deleted {
+			d.Kind, d.Detail = Reordered, "it comes after records with higher numbers"
+		}
+		return head, ok
+	}
+	if line.File != v.file {
+		v.enter(line.File)
+	}
+	v.line++
+	switch want := v.Tree.size; {
+	case line.Torn && (line.File < len(v.files)-1 || v.line == 1):
+		v.damagedHere(Truncated, "the file ends in the middle of this record")
+	case line.Torn:
+		v.TornBytes = len(line.Bytes)
+	case !Intact(line.Bytes):
+		v.damagedHere(Edited, "the line does not match its checksum")
+	case !ok && !bytes.HasPrefix(line.Bytes, []byte(`{"v":1,`)):
+		v.damagedHere(Unprovable, "the line is not of format %d; if a later release wrote it, verify with that", Version)
+	case !ok:
+		v.damagedHere(Edited, "the line is not a record")
+	case head.Seq > want && v.line == 1 && head.Seq == v.files[v.file].First:
+		v.damagedHere(FileMissing, "records %d to %d are gone: a file was removed or cut short", want, head.Seq-1)
+	case head.Seq > want:
+		v.damagedHere(Deleted, "record %d stands in its place", head.Seq)
+	case head.Seq < want:
+		v.damagedHere(Inserted, "record %d appears here again", head.Seq)
+	case head.Is(KindFile) != (v.line == 1) || v.line == 1 && head.Seq != v.files[v.file].First:
+		v.damagedHere(Edited, "the file does not begin where its name and its first record say")
+	default:
+		v.accept(&head, line.Bytes)
+	}
+	return head, ok
+}
+
+func (v *Verifier) enter(file int) {
+	if file > v.file+1 {
+		empty := v.files[v.file+1]
+		v.damaged(Truncated, empty.First, "%s is empty", filepath.Base(empty.Path))
+	}
+	v.file, v.line = file, 0
+	if file == v.from {
+		v.First = v.files[file].First
+		v.Signed, v.Tree.size = v.First, v.First
+	}
+}
+
+func (v *Verifier) accept(head *Head, line []byte) {
+	switch string(head.Kind) {
+	case KindIntent:
+		v.Calls++
+	case KindFile, KindCheckpoint, KindEvent:
+		var record Record
+		if err := record.Decode(line); err != nil {
+			v.damagedHere(Edited, "the line is not a record")
+		} else {
+			v.inspect(&record)
+		}
+	}
+	if v.Damage != nil {
+		return
+	}
+	if v.Earliest == "" {
+		v.Earliest = string(head.Time)
+	}
+	if bytes.Compare(head.Time, v.latest) > 0 {
+		v.latest = append(v.latest[:0], head.Time...)
+	}
+	v.Tree.Add(line)
+	v.compareAwaited()
+}
+
+func (v *Verifier) inspect(record *Record) {
+	switch {
+	case record.Kind == KindFile && v.file == v.from:
+		tree, err := TreeAt(record.Seq, record.Peaks)
+		if err != nil {
+			v.damagedHere(Edited, "%v", err)
+			return
+		}
+		v.Tree = tree
+		v.compareAwaited()
+	case record.Kind == KindFile:
+		if !slices.Equal(record.Peaks, v.Tree.Peaks()) {
+			v.rewritten("the next file's first record")
+		}
+	case record.Kind == KindCheckpoint:
+		checkpoint, err := OpenCheckpoint(record.Note, v.key)
+		if err != nil {
+			v.damagedHere(Forged, "%v", err)
+		} else if checkpoint.Size != record.Seq {
+			v.damagedHere(Forged, "it was signed for record %d", checkpoint.Size)
+		} else {
+			v.compare(checkpoint, "the checkpoint that follows them")
+		}
+	case record.Type == EventRecovered:
+		v.Recoveries++
+	case record.Type == EventRetention:
+		if kept, err := strconv.ParseInt(record.Details[FirstKept], 10, 64); err == nil {
+			v.retained = max(v.retained, kept)
+		}
+	}
+}
+
+func (v *Verifier) compareAwaited() {
+	for i := range v.awaited {
+		if a := &v.awaited[i]; a.Size == v.Tree.size {
+			v.compare(a.Checkpoint, a.name)
+		}
+	}
+}
+
+func (v *Verifier) compare(checkpoint Checkpoint, name string) {
+	if checkpoint.Root != v.Tree.Root() {
+		v.rewritten(name)
+	} else if v.Damage == nil {
+		v.Signed = checkpoint.Size
+	}
+}
+
+// rewritten reports a change by someone who also corrected the checksums. It lies somewhere after
+// the last signature that held.
+func (v *Verifier) rewritten(witness string) {
+	first := min(v.Signed, v.Tree.size-1)
+	v.damaged(Rewritten, max(first, 0), "the records up to %d do not match %s; the change is at record %d or later, or that checkpoint is of another history",
+		v.Tree.size-1, witness, first)
+}
+
+// Finish is called after the last line, and returns the result.
+func (v *Verifier) Finish() Summary {
+	if v.file < len(v.files)-1 {
+		empty := v.files[v.file+1]
+		v.damaged(Truncated, empty.First, "%s is empty", filepath.Base(empty.Path))
+	}
+	if v.from == 0 && v.First > v.retained {
+		v.damaged(FileMissing, v.retained, "records %d to %d are gone, and no retention record accounts for them", v.retained, v.First-1)
+	}
+	for _, a := range v.awaited {
+		if a.Size > v.Tree.size {
+			v.damaged(Truncated, v.Tree.size, "the log has %d records, but %s covers %d: its end was cut off or its last file removed", v.Tree.size, a.name, a.Size)
+		} else if a.Size < v.First && v.from == 0 {
+			v.damaged(Unprovable, a.Size, "%s ends before record %d, the first that retention has kept; use a newer one", a.name, v.First)
+		}
+	}
+	v.End, v.Latest = v.Tree.size, string(v.latest)
+	return v.Summary
+}
