@@ -78,6 +78,19 @@ type Statement struct {
 	Binary bool
 	// CatalogOnly is set if the statement reads the system catalog and no other source of rows.
 	CatalogOnly bool
+	// Forward, on MySQL, is the text to send in place of the statement, in the client's encoding.
+	// For Set it holds the assignments that are Forwarded, and is empty if there are none. For Read
+	// it is empty unless the statement asks for a time limit, and is then the statement without that
+	// request, so that the server's own timer stays in force.
+	Forward string
+	// ReadBack is set if the statement may change how the server lexes those that follow. It is
+	// then the last of its message, and the session's state must be read from the server after it.
+	ReadBack bool
+	// Grants is set for SHOW GRANTS, whose result may hold a password hash.
+	Grants bool
+	// Diagnostics is set if the statement reads what the one before left behind: its warnings,
+	// errors or row counts.
+	Diagnostics bool
 }
 
 // A Setting is one allowed change to a session's settings.
@@ -94,4 +107,7 @@ type Setting struct {
 	Reset bool
 	// Local limits the change to the transaction.
 	Local bool
+	// Forwarded is set if the change is part of the statement's Forward and needs nothing more from
+	// the gateway. Values is then empty unless the value is a constant.
+	Forwarded bool
 }
