@@ -1,0 +1,81 @@
+package postgres
+
+import (
+	"github.com/selectgate/selectgate/classify"
+)
+
+// A Catalog is what is known about one database at one moment. It holds facts and no judgements,
+// and is never changed once in use.
+type Catalog struct {
+	// Version is the server's major version.
+	Version int
+	// Database is the database's own name.
+	Database string
+	// Closed holds the schemas on which the login has no USAGE. The search path skips them.
+	Closed map[string]bool
+	// Functions and Operators hold every one in the database, by name.
+	Functions map[string][]*Function
+	Operators map[string][]Operator
+	// Types holds the names of the types that can be called like a function, as in uuid(x).
+	Types map[string]bool
+	// Relations holds the names that have been looked up, with no item for one that does not exist.
+	// A key without a schema stands for that name in every schema.
+	Relations map[classify.Table][]*Relation
+	// Sample holds some relations to suggest in a refusal. It is nil until it has been looked up.
+	Sample []*Relation
+}
+
+// A Relation is a table, view, materialized view, foreign table or sequence.
+type Relation struct {
+	Table classify.Table
+	// BuiltIn is set for what came with the server.
+	BuiltIn bool
+	Columns []string
+	// Reads and Calls are what a view's definition names. They are empty for a built-in view.
+	Reads []*Relation
+	Calls []*Function
+	// Opaque is set if Reads or Calls is incomplete.
+	Opaque bool
+	// Kin are the tables that share rows with this one, through partitioning or inheritance.
+	Kin []classify.Table
+}
+
+// A Function is one overload of a function, aggregate or window function.
+type Function struct {
+	Schema, Name string
+	// BuiltIn is set for what came with the server, and Extension for what came with an extension.
+	BuiltIn   bool
+	Extension string
+	Volatile  bool
+	// Reaches is set if the body runs SQL text, is in an untrusted language or has its owner's rights.
+	Reaches bool
+	// Arguments are the OIDs of the parameters' types. The last Defaults of them may be left out.
+	Arguments []uint32
+	Defaults  int
+	Variadic  bool
+	// TakesRow is set if the first parameter accepts a table's row.
+	TakesRow   bool
+	ReturnsSet bool
+	// Columns names the fields of the result, if that is a row.
+	Columns []string
+}
+
+// An Operator is one overload of an operator.
+type Operator struct {
+	Schema   string
+	Function *Function
+}
+
+// Gaps lists what a verdict needed and its catalog did not have. The verdict stands only if a fresh
+// look at the database finds no more.
+type Gaps struct {
+	// Relations are keys of Catalog.Relations.
+	Relations []classify.Table
+	// Functions is set if a function or operator was not found.
+	Functions bool
+	// Sample is set if a refusal could have suggested tables.
+	Sample bool
+}
+
+// None reports whether the catalog had all that was needed.
+func (g Gaps) None() bool { return len(g.Relations) == 0 && !g.Functions && !g.Sample }

@@ -1,0 +1,119 @@
+// Package postgres judges PostgreSQL text: it allows reads and the session commands that clients
+// need, and refuses everything else.
+//
+// It parses with the server's own grammar and visits every node. Statements, nodes, functions and
+// settings are each on an allow-list. It does no I/O, so a verdict depends only on the arguments of
+// [Classify].
+package postgres
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/classify/postgres/internal/syntax"
+)
+
+// A Session is the part of a session's state that changes what a text means.
+type Session struct {
+	// Encoding is client_encoding as the server reports it. Empty means UTF8.
+	Encoding string
+	// SearchPath is search_path as SHOW gives it, in UTF-8.
+	SearchPath string
+	// LoginSearchPath is what RESET returns the search path to.
+	LoginSearchPath string
+	// User is the upstream login, which "$user" stands for.
+	User string
+}
+
+// Classify judges one message, given in the session's encoding. With a nil catalog it knows only
+// what a new PostgreSQL 18 database holds, and takes an empty search path for the default one.
+func Classify(sql string, session Session, policy *classify.Policy, catalog *Catalog) *classify.Verdict {
+	if catalog == nil {
+		catalog = builtInCatalog()
+		session.SearchPath = cmp.Or(session.SearchPath, "public")
+		session.LoginSearchPath = cmp.Or(session.LoginSearchPath, "public")
+	}
+	verdict, _ := Judge(sql, session, policy, catalog)
+	return verdict
+}
+
+// Judge is [Classify] for a caller that can look up what the catalog lacks and ask again.
+func Judge(sql string, session Session, policy *classify.Policy, catalog *Catalog) (*classify.Verdict, Gaps) {
+	source, refusal := newSource(sql, session.Encoding)
+	if refusal != nil {
+		return &classify.Verdict{Refusal: refusal}, Gaps{}
+	}
+	parsed, fingerprint, refusal := syntax.Parse(source.text, catalog.Version)
+	if refusal != nil {
+		return &classify.Verdict{Refusal: refusal, Fingerprint: fingerprint}, Gaps{}
+	}
+	if policy == nil {
+		policy = &classify.Policy{}
+	}
+	j := judge{source: source, session: session, policy: policy, catalog: catalog}
+	j.setPath(session.SearchPath)
+	var statements []classify.Statement
+	for raw := range parsed.Children() {
+		statements = append(statements, j.statement(raw))
+	}
+	switch {
+	case j.refusal != nil:
+		statements = nil
+	case len(statements) == 0:
+		statements = []classify.Statement{{Kind: classify.Empty, End: len(sql)}}
+	}
+	slices.SortFunc(j.tables, compareTables)
+	slices.SortFunc(j.gaps.Relations, compareTables)
+	j.gaps.Relations = slices.Compact(j.gaps.Relations)
+	return &classify.Verdict{Refusal: j.refusal, Statements: statements, Tables: slices.Compact(j.tables), Fingerprint: fingerprint}, j.gaps
+}
+
+func compareTables(a, b classify.Table) int {
+	return cmp.Or(strings.Compare(a.Schema, b.Schema), strings.Compare(a.Name, b.Name))
+}
+
+// A judge holds the state of one message. It goes on after a refusal, so that the verdict names
+// every table and the gaps are complete.
+type judge struct {
+	source  source
+	session Session
+	policy  *classify.Policy
+	catalog *Catalog
+
+	// path is the search path in force, with pg_catalog in its place. It is nil where it cannot be
+	// known, and then a name must be acceptable in every schema that has it.
+	path []string
+	// recoded is set once the client's encoding may no longer be the one that the text was sent in.
+	recoded bool
+	// resolved remembers the names that were judged under path.
+	resolved map[classify.Table][]*Relation
+	steps    int
+
+	query   query
+	refusal *classify.Refusal
+	tables  []classify.Table
+	gaps    Gaps
+}
+
+// refuse records a refusal at a node, unless there is one already.
+func (j *judge) refuse(at syntax.Node, rule classify.Rule, format string, args ...any) {
+	if j.refusal == nil {
+		j.refusal = classify.Refuse(rule, format, args...)
+		j.refusal.Position = j.source.position(at.Location())
+	}
+}
+
+// maxSteps bounds the work that is not in proportion to the text: names times schemas, and
+// suspicious columns times the tables that they may belong to.
+const maxSteps = 2_000_000
+
+// spend takes steps from the message's allowance, and refuses it if they are not there.
+func (j *judge) spend(steps int) bool {
+	if j.steps += steps; j.steps > maxSteps {
+		j.refuse(nil, classify.RuleSize, "the text has too many names to check; split it into smaller statements")
+		return false
+	}
+	return true
+}

@@ -1,0 +1,166 @@
+package postgres
+
+import (
+	"strings"
+
+	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/classify/postgres/internal/syntax"
+	"github.com/selectgate/selectgate/internal/scope"
+)
+
+// maxLookups bounds the names that one message can have looked up.
+const maxLookups = 20_000
+
+// rangeVar judges a name in FROM.
+func (j *judge) rangeVar(n syntax.Node) {
+	item := fromItem{node: n}
+	name := classify.Table{Schema: n.Text("schemaname"), Name: n.Text("relname")}
+	if ctes := j.query.ctes[name.Name]; name.Schema == "" && len(ctes) > 0 {
+		item.cte = ctes[len(ctes)-1]
+	} else {
+		j.checkDatabase(n, n.Text("catalogname"))
+		item.relations = j.read(n, name)
+	}
+	j.query.items = append(j.query.items, item)
+}
+
+// read judges a read of the named relation, and returns what the name can mean.
+func (j *judge) read(at syntax.Node, name classify.Table) []*Relation {
+	relations, judged := j.resolved[name]
+	if !judged {
+		name = classify.Table{Schema: strings.Clone(name.Schema), Name: strings.Clone(name.Name)}
+		relations = j.resolve(name)
+		if j.resolved == nil {
+			j.resolved = map[classify.Table][]*Relation{}
+		}
+		j.resolved[name] = relations
+		j.checkScope(at, name, relations)
+	}
+	j.query.otherRows = j.query.otherRows || len(relations) != 1 || !relations[0].BuiltIn || holds(relations[0].Table) != ""
+	j.query.readsCatalog = true // unless otherRows says otherwise
+	return relations
+}
+
+// resolve finds a name as the server would. Only under an unknown search path can it find several.
+func (j *judge) resolve(name classify.Table) []*Relation {
+	candidates := j.candidates(name)
+	if !j.spend(len(candidates)) {
+		return nil
+	}
+	complete := true
+	for _, candidate := range candidates {
+		found, known := j.catalog.Relations[candidate]
+		if complete = complete && known; len(found) > 0 {
+			if !complete {
+				j.lookUp(candidates)
+			}
+			return found
+		}
+	}
+	// A name that did not exist a moment ago may exist now.
+	j.lookUp(candidates)
+	return nil
+}
+
+func (j *judge) candidates(name classify.Table) []classify.Table {
+	if name.Schema != "" || j.path == nil {
+		return []classify.Table{name}
+	}
+	candidates := make([]classify.Table, len(j.path))
+	for i, schema := range j.path {
+		candidates[i] = classify.Table{Schema: schema, Name: name.Name}
+	}
+	return candidates
+}
+
+func (j *judge) lookUp(names []classify.Table) {
+	if len(j.gaps.Relations)+len(names) > maxLookups {
+		j.spend(maxSteps + 1)
+		return
+	}
+	j.gaps.Relations = append(j.gaps.Relations, names...)
+}
+
+func (j *judge) checkScope(at syntax.Node, name classify.Table, relations []*Relation) {
+	unsure := j.path == nil && name.Schema == ""
+	if unsure && len(relations) > 1 || len(relations) == 0 {
+		j.tables = append(j.tables, name)
+	} else {
+		j.tables = append(j.tables, relations[0].Table)
+	}
+	if j.refusal != nil {
+		return
+	}
+	// The server may read such a name differently: in another encoding, cut or folded otherwise.
+	if j.policy.Scoped() && !isASCII(name.String()) && (len(relations) == 0 || j.path == nil) {
+		j.refuse(at, classify.RuleTable, "%s cannot be matched with a table for certain; check its spelling and send the query as a message of its own", name)
+	}
+	if len(relations) == 0 {
+		j.checkMissing(at, name)
+	}
+	seen := map[*Relation]*scope.Relation{}
+	for _, relation := range relations {
+		j.checkRelation(at, j.exposure(relation, seen), choose(unsure && len(relations) > 1,
+			" (after COMMIT or ROLLBACK in the same message, name the table's schema)", ""))
+	}
+}
+
+// checkMissing lets a name that does not exist through to the server's own error, if the policy
+// would allow it in some schema that it could appear in, and deny it in none.
+func (j *judge) checkMissing(at syntax.Node, name classify.Table) {
+	var refused *scope.Relation
+	allowed := false
+	for _, candidate := range j.candidates(name) {
+		if candidate.Schema == systemSchema && name.Schema == "" && !strings.HasPrefix(name.Name, "pg_") {
+			continue
+		}
+		would := &scope.Relation{Table: candidate, Holds: holds(candidate)}
+		if would.Holds != "" || scope.Denied(j.policy, candidate) {
+			j.checkRelation(at, would, "")
+		}
+		allowed, refused = allowed || scope.Readable(j.policy, would), would
+	}
+	if !allowed && refused != nil {
+		j.checkRelation(at, refused, "")
+	}
+}
+
+func (j *judge) checkRelation(at syntax.Node, relation *scope.Relation, hint string) {
+	if j.refusal != nil || scope.Readable(j.policy, relation) {
+		return
+	}
+	j.gaps.Sample = j.policy.Scoped() && j.catalog.Sample == nil
+	refusal := scope.Check(j.policy, relation, func(yield func(*scope.Relation) bool) {
+		seen := map[*Relation]*scope.Relation{}
+		for _, other := range j.catalog.Sample {
+			if !j.policy.Scoped() || !j.catalog.Closed[other.Table.Schema] && !yield(j.exposure(other, seen)) {
+				return
+			}
+		}
+	})
+	j.refuse(at, refusal.Rule, "%s%s", refusal.Reason, hint)
+}
+
+// exposure says what reading a relation can reveal. A view that calls a function which the agent
+// may not call itself could be reading any table.
+func (j *judge) exposure(relation *Relation, seen map[*Relation]*scope.Relation) *scope.Relation {
+	if known := seen[relation]; known != nil {
+		return known
+	}
+	exposed := &scope.Relation{
+		Table: relation.Table, System: relation.BuiltIn, Holds: holds(relation.Table), Kin: relation.Kin, Opaque: relation.Opaque,
+	}
+	seen[relation] = exposed
+	for _, function := range relation.Calls {
+		if !j.allows(function) {
+			exposed.Opaque = true
+			if exposed.Holds == "" {
+				exposed.Holds = reveals(function)
+			}
+		}
+	}
+	for _, source := range relation.Reads {
+		exposed.Reads = append(exposed.Reads, j.exposure(source, seen))
+	}
+	return exposed
+}

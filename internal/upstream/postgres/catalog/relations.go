@@ -1,0 +1,146 @@
+package catalog
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/classify/postgres"
+)
+
+// sampleSize is the number of relations from which a refusal picks its suggestions.
+const sampleSize = 300
+
+// relationsQuery reads the named relations, a sample of others, and all that their views read.
+//
+// A view's sources come from its stored tree. pg_get_viewdef would wait for locks on them, and
+// pg_depend leaves out what is built in, such as pg_authid. Kin are the descendants, and the
+// ancestors of all those. OFFSET 0 keeps each step an index look-up whatever the statistics say.
+const relationsQuery = `
+WITH RECURSIVE sample AS (
+	SELECT oid FROM pg_class
+	WHERE oid >= 16384 AND relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT relispartition AND relpersistence <> 't'
+	ORDER BY oid LIMIT $2::int
+), found(oid) AS (
+	SELECT c.oid FROM json_to_recordset($1::json) AS wanted("Schema" name, "Name" name), LATERAL (
+		SELECT oid FROM pg_class
+		WHERE relname = wanted."Name" AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = wanted."Schema")
+			AND relkind IN ('r', 'p', 'v', 'm', 'f', 'S', 't')
+		UNION ALL
+		SELECT oid FROM pg_class
+		WHERE wanted."Schema" = '' AND relname = wanted."Name" AND relpersistence <> 't'
+			AND relkind IN ('r', 'p', 'v', 'm', 'f', 'S', 't')
+		OFFSET 0) c
+	UNION
+	SELECT oid FROM sample
+	UNION
+	SELECT source[1]::oid
+	FROM found, LATERAL (SELECT ev_action FROM pg_rewrite WHERE ev_class = found.oid AND ev_type = '1' OFFSET 0) r,
+		regexp_matches(r.ev_action::text, ':relid ([0-9]+)', 'g') source
+	WHERE found.oid >= 16384
+)
+SELECT json_build_object(
+	'OID', c.oid::int8, 'Sample', c.oid IN (SELECT oid FROM sample), 'View', c.relkind IN ('v', 'm'),
+	'Table', json_build_object('Schema', (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace), 'Name', c.relname),
+	'Columns', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
+	'Reads', ARRAY(SELECT DISTINCT m[1]::int8 FROM regexp_matches(r.tree, ':relid ([0-9]+)', 'g') m ORDER BY 1),
+	'Calls', ARRAY(SELECT DISTINCT m[1]::int8 FROM regexp_matches(r.tree, ':(?:funcid|opfuncid|aggfnoid|winfnoid) ([1-9][0-9]*)', 'g') m ORDER BY 1),
+	'Defined', r.tree IS NOT NULL,
+	'Kin', ARRAY(
+		WITH RECURSIVE below(oid) AS (
+			SELECT c.oid
+			UNION SELECT i.inhrelid FROM below, LATERAL (SELECT inhrelid FROM pg_inherits WHERE inhparent = below.oid OFFSET 0) i
+		), kin(oid) AS (
+			SELECT oid FROM below
+			UNION SELECT i.inhparent FROM kin, LATERAL (SELECT inhparent FROM pg_inherits WHERE inhrelid = kin.oid OFFSET 0) i
+		)
+		SELECT json_build_object('Schema', (SELECT nspname FROM pg_namespace WHERE oid = k.relnamespace), 'Name', k.relname)
+		FROM kin, LATERAL (SELECT relname, relnamespace FROM pg_class WHERE oid = kin.oid OFFSET 0) k
+		WHERE kin.oid <> c.oid ORDER BY kin.oid))
+FROM found, LATERAL (SELECT oid, relname, relnamespace, relkind FROM pg_class WHERE oid = found.oid OFFSET 0) c
+LEFT JOIN LATERAL (SELECT ev_action::text AS tree FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '1' AND c.oid >= 16384 OFFSET 0) r ON true
+ORDER BY c.oid`
+
+const firstUserOID = 16384
+
+type relationRow struct {
+	OID                   uint32
+	Table                 classify.Table
+	Sample, View, Defined bool
+	Columns               []string
+	Reads, Calls          []uint32
+	Kin                   []classify.Table
+}
+
+// relations looks up the gaps. It returns what it found under the keys of postgres.Catalog.Relations.
+func (r *reader) relations(ctx context.Context, gaps postgres.Gaps, known *routines) (found map[classify.Table][]*postgres.Relation, sample []*postgres.Relation, err error) {
+	rows, err := r.relationRows(ctx, gaps)
+	if err != nil {
+		return nil, nil, err
+	}
+	byOID := make(map[uint32]*postgres.Relation, len(rows))
+	for _, row := range rows {
+		builtIn := row.OID < firstUserOID
+		byOID[row.OID] = &postgres.Relation{
+			Table: row.Table, BuiltIn: builtIn, Columns: row.Columns, Kin: row.Kin, Opaque: row.View && !builtIn && !row.Defined,
+		}
+	}
+	found, sample = map[classify.Table][]*postgres.Relation{}, []*postgres.Relation{}
+	for _, row := range rows {
+		relation := byOID[row.OID]
+		link(relation, row, byOID, known)
+		anywhere := classify.Table{Name: row.Table.Name}
+		found[row.Table], found[anywhere] = []*postgres.Relation{relation}, append(found[anywhere], relation)
+		if row.Sample {
+			sample = append(sample, relation)
+		}
+	}
+	return found, sample, nil
+}
+
+// link ties a view to what it reads and calls.
+func link(view *postgres.Relation, row relationRow, relations map[uint32]*postgres.Relation, known *routines) {
+	for _, oid := range row.Reads {
+		switch source := relations[oid]; {
+		case oid == row.OID || oid == 0: // older servers list the view itself, and a subquery has 0
+		case source == nil:
+			view.Opaque = true
+		default:
+			view.Reads = append(view.Reads, source)
+		}
+	}
+	for _, oid := range row.Calls {
+		if function := known.byOID[oid]; function != nil {
+			view.Calls = append(view.Calls, function)
+		} else {
+			view.Opaque = true
+		}
+	}
+}
+
+func (r *reader) relationRows(ctx context.Context, gaps postgres.Gaps) ([]relationRow, error) {
+	limit := 0
+	if gaps.Sample {
+		limit = sampleSize
+	}
+	query := func(names []classify.Table) ([]relationRow, error) {
+		list, err := json.Marshal(append([]classify.Table{}, names...))
+		if err != nil {
+			return nil, fmt.Errorf("encoding names: %w", err)
+		}
+		return read[relationRow](ctx, r, relationsQuery, list, []byte(strconv.Itoa(limit)))
+	}
+	rows, err := query(gaps.Relations)
+	if unspellable(err) {
+		// The classifier takes no name that is missing and not ASCII on trust.
+		return query(slices.DeleteFunc(slices.Clone(gaps.Relations), func(name classify.Table) bool {
+			return strings.ContainsFunc(name.String(), func(r rune) bool { return r > unicode.MaxASCII })
+		}))
+	}
+	return rows, err
+}
