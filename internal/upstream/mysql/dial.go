@@ -1,0 +1,130 @@
+package mysql
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-mysql-org/go-mysql/client"
+	protocol "github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/selectgate/selectgate/internal/dsn"
+)
+
+// connectTimeout bounds reaching a server and logging in to it.
+const connectTimeout = 8 * time.Second
+
+// dial logs in to the target. The connection never has LOCAL_FILES or multi-statements, which
+// go-mysql offers only when told to.
+func dial(ctx context.Context, target dsn.Target, options ...client.Option) (*client.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	config, err := tlsConfig(target)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := logIn(ctx, target, config, options)
+	if err != nil && target.TLS.Mode == "prefer" && strings.Contains(err.Error(), "does not support TLS") {
+		return logIn(ctx, target, nil, options)
+	}
+	return conn, err
+}
+
+func logIn(ctx context.Context, target dsn.Target, config *tls.Config, options []client.Option) (conn *client.Conn, err error) {
+	network, address := "tcp", net.JoinHostPort(target.Host, strconv.Itoa(target.Port))
+	if strings.HasPrefix(target.Host, "/") {
+		network, address = "unix", target.Host
+	}
+	socket, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	disarm := context.AfterFunc(ctx, func() { _ = socket.Close() }) // go-mysql's login takes no deadline
+	defer func() {
+		if recover() != nil { // go-mysql indexes a greeting without looking at its length
+			err = errors.New("the server does not speak the MySQL protocol")
+		}
+		if !disarm() {
+			err = fmt.Errorf("logging in: %w", context.Cause(ctx))
+		}
+		if err != nil {
+			conn = nil
+			_ = socket.Close()
+		}
+	}()
+	wrapped := socket
+	if network == "tcp" && config == nil && target.Password != "" {
+		wrapped = &discreetConn{Conn: socket, password: append([]byte(target.Password), 0)}
+	}
+	base := func(c *client.Conn) error {
+		c.UnsetCapability(protocol.CLIENT_QUERY_ATTRIBUTES)
+		c.SetAttributes(map[string]string{"program_name": "selectgate"})
+		c.SetTLSConfig(config)
+		c.BufferSize = 4096
+		return nil
+	}
+	return client.ConnectWithDialer(ctx, network, address, target.User, string(target.Password), target.Database,
+		func(context.Context, string, string) (net.Conn, error) { return wrapped, nil },
+		append([]client.Option{base}, options...)...)
+}
+
+// A discreetConn has no TLS, and will not carry the password as it is, which go-mysql sends to any
+// server that asks for it.
+type discreetConn struct {
+	net.Conn
+	password []byte // with the NUL that ends it
+}
+
+func (c *discreetConn) Write(packet []byte) (int, error) {
+	const header = 4
+	if len(packet) > header && bytes.Equal(packet[header:], c.password) {
+		return 0, errors.New("the server asked for the password in clear text, which needs TLS")
+	}
+	return c.Conn.Write(packet)
+}
+
+// tlsConfig reads the target's files anew, so that a renewed certificate needs no reload.
+func tlsConfig(target dsn.Target) (*tls.Config, error) {
+	config := &tls.Config{ServerName: target.Host, MinVersion: tls.VersionTLS12}
+	if target.TLS.CAFile != "" {
+		pem, err := os.ReadFile(target.TLS.CAFile)
+		if err != nil {
+			return nil, fmt.Errorf("reading the CA file: %w", err)
+		}
+		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("the CA file %s holds no certificate", target.TLS.CAFile)
+		}
+	}
+	if target.TLS.CertFile != "" {
+		pair, err := tls.LoadX509KeyPair(target.TLS.CertFile, target.TLS.KeyFile)
+		if err != nil {
+			return nil, fmt.Errorf("reading the client certificate: %w", err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	switch mode := target.TLS.Mode; {
+	case mode == "disable":
+		return nil, nil
+	case mode == "verify-ca", mode == "require" && config.RootCAs != nil: // as in libpq
+		config.InsecureSkipVerify = true // the chain is checked below; only the name is not
+		config.VerifyConnection = func(state tls.ConnectionState) error {
+			options := x509.VerifyOptions{Roots: config.RootCAs, Intermediates: x509.NewCertPool()}
+			for _, certificate := range state.PeerCertificates[1:] {
+				options.Intermediates.AddCert(certificate)
+			}
+			_, err := state.PeerCertificates[0].Verify(options)
+			return err
+		}
+	case mode == "prefer", mode == "require":
+		config.InsecureSkipVerify = true // which is what these modes mean
+	}
+	return config, nil
+}
