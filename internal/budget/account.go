@@ -102,7 +102,23 @@ func (a *Account) Admit() *classify.Refusal {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	now := a.advance()
-	// Of several reasons, give the one that lasts longest, so that the time to retry is true.
+	refusal := a.standing(now)
+	if refusal == nil {
+		a.spend(calls, 1)
+		a.windows[calls].advance(now)
+	}
+	return refusal
+}
+
+// Check refuses as Admit would, and counts nothing.
+func (a *Account) Check() *classify.Refusal {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.standing(a.advance())
+}
+
+// standing gives, of several reasons, the one that lasts longest, so that the time to retry is true.
+func (a *Account) standing(now time.Duration) *classify.Refusal {
 	var refusal *classify.Refusal
 	longest := max(a.pausedUntil-now, 0)
 	if longest > 0 {
@@ -114,10 +130,6 @@ func (a *Account) Admit() *classify.Refusal {
 		if w := &a.windows[m]; !w.fits(1) && (refusal == nil || w.wait(now, 1) > longest) {
 			refusal, longest = a.refuse(m, now, 1), w.wait(now, 1)
 		}
-	}
-	if refusal == nil {
-		a.spend(calls, 1)
-		a.windows[calls].advance(now)
 	}
 	return refusal
 }
@@ -177,10 +189,10 @@ func (a *Account) handOutSlots() {
 func (a *Account) Take(rowCount, byteCount int64) *classify.Refusal {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if refusal := a.check(rows, rowCount); refusal != nil {
+	if refusal := a.afford(rows, rowCount); refusal != nil {
 		return refusal
 	}
-	if refusal := a.check(bytes, byteCount); refusal != nil {
+	if refusal := a.afford(bytes, byteCount); refusal != nil {
 		return refusal
 	}
 	a.spend(rows, rowCount)
@@ -192,7 +204,7 @@ func (a *Account) Take(rowCount, byteCount int64) *classify.Refusal {
 func (a *Account) TakeLog(byteCount int64) *classify.Refusal {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	refusal := a.check(logBytes, byteCount)
+	refusal := a.afford(logBytes, byteCount)
 	if refusal == nil {
 		a.spend(logBytes, byteCount)
 	}
@@ -224,7 +236,7 @@ func (a *Account) Refused() {
 	a.windows[refusals].advance(now)
 }
 
-func (a *Account) check(m meter, amount int64) *classify.Refusal {
+func (a *Account) afford(m meter, amount int64) *classify.Refusal {
 	w := &a.windows[m]
 	if amount <= 0 || w.fits(amount) {
 		return nil

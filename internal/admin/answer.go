@@ -1,0 +1,6 @@
+package admin
+
+// An Answer is the gateway's reply.
+type Answer struct {
+	Error string `json:"error,omitempty"`
+}
