@@ -1,0 +1,62 @@
+package catalog
+
+import (
+	"database/sql"
+	"testing"
+
+	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/internal/testdb"
+	"github.com/selectgate/selectgate/internal/testdb/dbtest"
+)
+
+func eachShop(t *testing.T, test func(t *testing.T, c *Catalog, direct *sql.DB)) {
+	t.Helper()
+	dbtest.Each(t, classify.Postgres, func(t *testing.T, server *testdb.Server) {
+		dbtest.Shop(t, server)
+		test(t, open(t, server.DSN("shop")), dbtest.Open(t, server, "shop"))
+	})
+}
+
+func TestUnsafeCorpusIsRefused(t *testing.T) {
+	eachShop(t, func(t *testing.T, c *Catalog, _ *sql.DB) {
+		for _, row := range dbtest.Unsafe(t, classify.Postgres) {
+			if row.Expect == "refuse" && verdictOn(t, c, row.SQL, usual, defaultPolicy).Refusal == nil {
+				t.Errorf("allowed: %s", row.SQL)
+			}
+		}
+	})
+}
+
+func TestReadsThatTheServerRunsAreAllowed(t *testing.T) {
+	eachShop(t, func(t *testing.T, c *Catalog, direct *sql.DB) {
+		for _, row := range dbtest.Reads(t, classify.Postgres) {
+			if refusal := verdictOn(t, c, row.SQL, usual, defaultPolicy).Refusal; refusal != nil {
+				if _, err := direct.ExecContext(t.Context(), row.SQL); err == nil {
+					t.Errorf("%s: %v", row.SQL, refusal)
+				}
+			}
+		}
+	})
+}
+
+func TestRecordedClientsAreAllowedAlsoUnderAScope(t *testing.T) {
+	eachShop(t, func(t *testing.T, c *Catalog, _ *sql.DB) {
+		for _, policy := range []*classify.Policy{defaultPolicy, policyOf(t, "allow:public.orders allow:public.customers deny:secrets")} {
+			for _, row := range dbtest.Clients(t, classify.Postgres) {
+				if refusal := verdictOn(t, c, row.SQL, usual, policy).Refusal; refusal != nil {
+					t.Errorf("%s: %s: %v", row.Client, row.SQL, refusal)
+				}
+			}
+		}
+	})
+}
+
+func TestTextToSQLBenchmarkIsAllowed(t *testing.T) {
+	eachShop(t, func(t *testing.T, c *Catalog, _ *sql.DB) {
+		for _, row := range dbtest.Text2SQL(t, classify.Postgres) {
+			if verdict := verdictOn(t, c, row.SQL, usual, defaultPolicy); verdict.Refusal != nil || verdict.Statements[0].CatalogOnly {
+				t.Errorf("%s: %v %+v", row.SQL, verdict.Refusal, verdict.Statements)
+			}
+		}
+	})
+}
