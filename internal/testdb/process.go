@@ -25,7 +25,7 @@ type account struct{ uid, gid uint32 }
 
 func serverAccount() (*account, error) {
 	if os.Geteuid() != 0 {
-		return nil, nil //nolint:nilnil // See account.
+		return nil, nil
 	}
 	nobody, err := user.Lookup("nobody")
 	if err != nil {

@@ -1,0 +1,135 @@
+package config
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/internal/dsn"
+)
+
+// Where things are when nothing says otherwise.
+const (
+	DefaultPath     = "/etc/selectgate/selectgate.yaml"
+	DefaultStateDir = "/var/lib/selectgate"
+)
+
+const maxFileBytes = 4 << 20
+
+// DefaultAddress returns the address on which a dialect is served unless listen says otherwise.
+func DefaultAddress(dialect classify.Dialect) string {
+	if dialect == classify.Postgres {
+		return "127.0.0.1:6543"
+	}
+	return "127.0.0.1:6306"
+}
+
+// Address returns the address on which a dialect is served, or is empty if it is not.
+func (l Listen) Address(dialect classify.Dialect) string {
+	if dialect == classify.Postgres {
+		return l.Postgres
+	}
+	return l.MySQL
+}
+
+// Load reads and checks a file. Its error has one line for each problem, as file:line: key: message.
+func Load(path string) (*Config, error) {
+	data, err := readFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("reading the configuration: %w", err)
+	}
+	return Parse(data, path)
+}
+
+// Parse is Load for a file that has been read already. Relative paths start at path's folder.
+func Parse(data []byte, path string) (*Config, error) {
+	r := &reader{path: path}
+	root := r.document(data)
+	if err := r.err(); err != nil {
+		return nil, err
+	}
+	c := r.config(root)
+	if err := r.err(); err != nil {
+		return nil, err
+	}
+	c.complete()
+	return c, nil
+}
+
+// LoadStateDir returns a file's state_dir. It reads no other value, so it needs none of the secrets.
+func LoadStateDir(path string) (string, error) {
+	data, err := readFile(path)
+	if err != nil {
+		return "", fmt.Errorf("reading the configuration: %w", err)
+	}
+	r := &reader{path: path}
+	dir, _ := r.top(r.document(data))
+	return dir, r.err()
+}
+
+// ForUpstream returns the configuration of a gateway with no file: one database under its own name,
+// and one agent with the default policy and limits. An empty address means the default.
+func ForUpstream(target dsn.Target, stateDir, address, agent string, password dsn.Secret) *Config {
+	c := &Config{
+		StateDir:  stateDir,
+		Listen:    Listen{Postgres: address, MySQL: address},
+		Limits:    DefaultLimits(),
+		Databases: map[string]dsn.Target{target.Database: target},
+		Agents: map[string]*Agent{agent: {
+			Name: agent, Password: password, Databases: []string{target.Database},
+			Policy: &classify.Policy{}, Limits: DefaultLimits(),
+		}},
+	}
+	c.complete()
+	return c
+}
+
+func readFile(path string) (data []byte, err error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, file.Close()) }()
+	if data, err = io.ReadAll(io.LimitReader(file, maxFileBytes+1)); len(data) > maxFileBytes {
+		return nil, fmt.Errorf("%s is larger than 4 MiB", path)
+	}
+	return data, err
+}
+
+// complete fills in what follows from the rest.
+func (c *Config) complete() {
+	address := func(dialect classify.Dialect) string {
+		for _, target := range c.Databases {
+			if target.Dialect == dialect {
+				return cmp.Or(c.Listen.Address(dialect), DefaultAddress(dialect))
+			}
+		}
+		return ""
+	}
+	c.Listen.Postgres, c.Listen.MySQL = address(classify.Postgres), address(classify.MySQL)
+	c.Hash = c.policyHash()
+}
+
+// policyHash covers what decides who may read what, and how much. It leaves out every secret, and
+// everything about how the file is laid out.
+func (c *Config) policyHash() string {
+	text := fmt.Appendf(nil, "policy 1\n%+v %t\n", c.Audit, c.TLS.AllowPlaintext)
+	for _, name := range slices.Sorted(maps.Keys(c.Databases)) {
+		t := c.Databases[name]
+		text = fmt.Appendf(text, "database %q %q %q %d %q %q %q %q\n", name, t.Dialect, t.Host, t.Port, t.User, t.Database, t.TLS.Mode, t.Params)
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Agents)) {
+		a := c.Agents[name]
+		text = fmt.Appendf(text, "agent %q %q %q %q %q %q %+v\n", name, a.Principal, a.Databases,
+			a.Policy.AllowTables, a.Policy.DenyTables, a.Policy.AllowFunctions, a.Limits)
+	}
+	sum := sha256.Sum256(text)
+	return hex.EncodeToString(sum[:16])
+}

@@ -1,0 +1,66 @@
+package config
+
+import (
+	"crypto/rand"
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+)
+
+var (
+	reference    = regexp.MustCompile(`\$?\$\{[^{}\s"']*\}`)
+	variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+)
+
+// variables keeps the values of ${NAME} away from the parsers. Each reference is masked by a random
+// word before the YAML is read, and filled in only once a value has been cut out of the YAML and
+// out of its DSN. So a variable can hold any character, and cannot add a key or a parameter.
+type variables struct {
+	masks *regexp.Regexp
+	// written maps each mask to the reference that it replaced.
+	written map[string]string
+}
+
+func (v *variables) mask(text string) string {
+	prefix := "v" + rand.Text()
+	v.masks, v.written = regexp.MustCompile(prefix+`\d+x`), map[string]string{}
+	return reference.ReplaceAllStringFunc(text, func(written string) string {
+		mask := fmt.Sprintf("%s%dx", prefix, len(v.written))
+		v.written[mask] = written
+		return mask
+	})
+}
+
+// restore returns text as the file has it.
+func (v *variables) restore(text string) string {
+	if len(v.written) == 0 {
+		return text
+	}
+	return v.masks.ReplaceAllStringFunc(text, func(mask string) string { return v.written[mask] })
+}
+
+// leads reports whether text starts with a reference.
+func (v *variables) leads(text string) bool {
+	at := v.masks.FindStringIndex(text)
+	return at != nil && at[0] == 0
+}
+
+// fill replaces the references in text, which is n's value or a part of it.
+func (r *reader) fill(n node, text string) string {
+	return r.variables.masks.ReplaceAllStringFunc(text, func(mask string) string {
+		written := r.variables.written[mask]
+		if strings.HasPrefix(written, "$$") {
+			return written[1:]
+		}
+		name := written[2 : len(written)-1]
+		value := os.Getenv(name)
+		switch {
+		case !variableName.MatchString(name):
+			r.failf(n, "only ${NAME} is supported, with no default; write $${ for a literal ${")
+		case value == "":
+			r.failf(n, "the variable %s is not set, or empty; set it in selectgate's environment", name)
+		}
+		return value
+	})
+}
