@@ -36,8 +36,8 @@ type Salt [16]byte
 
 // A Hash verifies one password. The zero Hash accepts none.
 type Hash struct {
-	// A pointer, so that fmt prints an address where it cannot call Format, as in an unexported field.
-	v *verifiers
+	// In an unexported field fmt cannot call Format. It may then follow one pointer, but never two.
+	v **verifiers
 }
 
 type verifiers struct {
@@ -74,13 +74,14 @@ func NewSalted(password string, salt Salt) Hash {
 		panic(err) // only for lengths, which are constants here
 	}
 	once2, once1 := sha256.Sum256([]byte(password)), sha1Sum([]byte(password))
-	return Hash{&verifiers{
+	v := &verifiers{
 		salt:      salt,
 		storedKey: sha256.Sum256(mac(salted, "Client Key")),
 		serverKey: [sha256.Size]byte(mac(salted, "Server Key")),
 		sha2:      sha256.Sum256(once2[:]),
 		native:    sha1Sum(once1[:]),
-	}}
+	}
+	return Hash{&v}
 }
 
 // Decoy returns a Hash with the given salt that no password matches.
@@ -90,7 +91,7 @@ func Decoy(salt Salt) Hash {
 		rand.Read(field)
 	}
 	v.salt = salt
-	return Hash{v}
+	return Hash{&v}
 }
 
 // Parse reads what Encode wrote. Its errors never repeat the text, which may be a misplaced password.
@@ -101,8 +102,8 @@ func Parse(text string) (Hash, error) {
 	}
 	encoded, _, _ = strings.Cut(encoded, ".")
 	raw, _ := base64.RawURLEncoding.DecodeString(encoded) // whatever is wrong, the comparison below fails
-	h := Hash{new(verifiers)}
-	for _, field := range h.v.fields() {
+	h := Hash{new(new(verifiers))}
+	for _, field := range h.verifiers().fields() {
 		raw = raw[copy(field, raw):]
 	}
 	if h.Encode() != strings.TrimSpace(text) {
@@ -117,7 +118,7 @@ func (h Hash) Encode() string {
 	if h.v == nil {
 		return ""
 	}
-	raw := slices.Concat(h.v.fields()...)
+	raw := slices.Concat(h.verifiers().fields()...)
 	return fmt.Sprintf("%s%s.%08x", prefix, base64.RawURLEncoding.EncodeToString(raw), crc32.ChecksumIEEE(raw))
 }
 
@@ -172,7 +173,7 @@ func (h Hash) verifiers() *verifiers {
 	if h.v == nil {
 		return new(verifiers)
 	}
-	return h.v
+	return *h.v
 }
 
 func mac(key []byte, message string) []byte {
