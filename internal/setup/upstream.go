@@ -1,5 +1,6 @@
-// Package setup gets a first gateway going from one DSN: it writes the file for `init`, and keeps
-// the state of `serve --upstream`. What it writes only its owner can read, and it overwrites nothing.
+// Package setup is behind the commands of the first hour: it writes the file for `init`, keeps the
+// state of `serve --upstream`, and judges SQL offline for `check`. What it writes only its owner can
+// read, and it overwrites nothing.
 package setup
 
 import (
