@@ -1,11 +1,217 @@
 package mysql
 
-import "github.com/selectgate/selectgate/classify"
+import (
+	"encoding/hex"
+	"hash/fnv"
+	"maps"
+	"slices"
+	"strings"
+	"unicode/utf8"
 
-// A Catalog is a snapshot of what a server holds.
-type Catalog struct{}
+	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/classify/mysql/internal/lex"
+)
 
-// Classify judges one message.
-func Classify(_ string, _ Session, _ *classify.Policy, _ *Catalog) *classify.Verdict {
-	return &classify.Verdict{Refusal: classify.Refuse(classify.RuleStatement, "no statement is on the allow-list")}
+const maxStatements = 1000
+
+// Classify judges one message, given in the session's character set. A nil policy is the default one.
+//
+// A nil catalog judges by the text alone: views are not followed, no stored function is known, and
+// the session's database stands for the configured one. If that is empty too, any database but the
+// server's own passes.
+func Classify(sql string, session Session, policy *classify.Policy, catalog *Catalog) *classify.Verdict {
+	j := newJudge(sql, session, policy, catalog)
+	verdict := &classify.Verdict{}
+	if verdict.Refusal = CheckSession(session); verdict.Refusal != nil {
+		return verdict
+	}
+	all, err := lex.Scan(sql, j.mode)
+	verdict.Fingerprint = fingerprint(sql, all)
+	if err != nil {
+		verdict.Refusal = j.refuseLexing(all, err)
+		return verdict
+	}
+	verdict.Statements, verdict.Refusal = j.message(all)
+	verdict.Tables = slices.SortedFunc(maps.Keys(j.tables), compareTables)
+	return verdict
+}
+
+// A judge holds the state of one call of Classify.
+type judge struct {
+	sql     string
+	session Session // a USE changes its Database for the statements that follow
+	policy  *classify.Policy
+	catalog *Catalog
+	home    string // the configured database
+	mode    lex.Mode
+	// ignoreSpace and pipesConcat are the sql_modes that change the grammar but not the tokens.
+	ignoreSpace, pipesConcat bool
+
+	// view, if not nil, collects the tables and functions that are met, and none is judged.
+	view *definition
+
+	tables map[classify.Table]bool
+	copied int // tokens handed to the parser so far
+	seen   seen
+}
+
+// seen is what has been learnt about the statement in hand.
+type seen struct {
+	catalogTables, otherTables bool
+	otherRows                  bool // something besides tables that can make rows or carry data
+	diagnostics                bool
+	timeouts                   []classify.Setting
+	timeoutText                []span // where they were asked for, in order
+}
+
+// A span is a range of bytes of the client's text.
+type span struct{ start, end int }
+
+func newJudge(sql string, session Session, policy *classify.Policy, catalog *Catalog) *judge {
+	j := &judge{sql: sql, session: session, policy: policy, catalog: catalog, home: session.Database, tables: map[classify.Table]bool{}}
+	if policy == nil {
+		j.policy = &classify.Policy{}
+	}
+	if catalog != nil {
+		j.home = catalog.database
+	}
+	switch strings.ToLower(session.Charset) {
+	case "latin1":
+		j.mode.Encoding = lex.Latin1
+	case "ascii":
+		j.mode.Encoding = lex.ASCII
+	}
+	for mode := range strings.SplitSeq(session.SQLMode, ",") {
+		switch strings.ToUpper(strings.TrimSpace(mode)) {
+		case "ANSI":
+			j.mode.ANSIQuotes, j.ignoreSpace, j.pipesConcat = true, true, true
+		case "ANSI_QUOTES":
+			j.mode.ANSIQuotes = true
+		case "NO_BACKSLASH_ESCAPES":
+			j.mode.NoBackslashEscapes = true
+		case "IGNORE_SPACE":
+			j.ignoreSpace = true
+		case "PIPES_AS_CONCAT":
+			j.pipesConcat = true
+		}
+	}
+	return j
+}
+
+func (j *judge) message(all tokens) ([]classify.Statement, *classify.Refusal) {
+	var statements []classify.Statement
+	var misplaced *classify.Refusal // held back, since what is wrong with a statement itself says more
+	for ts := range all.split(";") {
+		if len(ts) == 0 {
+			continue
+		}
+		j.seen = seen{}
+		statement, refusal := j.statement(ts)
+		switch {
+		case refusal != nil:
+			return nil, refusal
+		case len(statements) == maxStatements:
+			return nil, j.refuse(ts[0], classify.RuleSize, "the text has more than %d statements; send fewer at a time", maxStatements)
+		case misplaced != nil:
+		case len(statements) > 0 && !j.session.MultiStatements:
+			misplaced = j.refuse(ts[0], classify.RuleParse, "only one statement can be sent at a time here; send them one by one")
+		case len(statements) > 0 && statements[len(statements)-1].ReadBack:
+			misplaced = j.refuse(ts[0], classify.RuleSetting, "a change of sql_mode or character set must be the last statement of its message; send what follows it separately")
+		}
+		statement.Start, statement.End = ts[0].Start, ts[len(ts)-1].End
+		statement.Diagnostics = j.seen.diagnostics
+		for _, token := range ts {
+			if token.Kind == lex.Param {
+				statement.Params++
+			}
+		}
+		statements = append(statements, statement)
+	}
+	if misplaced != nil {
+		return nil, misplaced
+	}
+	if len(statements) == 0 {
+		return []classify.Statement{{Kind: classify.Empty, End: len(j.sql)}}, nil
+	}
+	return statements, nil
+}
+
+// text returns a run of tokens as the client wrote it.
+func (j *judge) text(ts ...lex.Token) string { return j.sql[ts[0].Start:ts[len(ts)-1].End] }
+
+// value returns a name or string unquoted, in UTF-8.
+func (j *judge) value(token lex.Token) string {
+	return Decode(lex.Unquote(j.sql, token, j.mode), j.session.Charset)
+}
+
+// refuse makes a refusal that points at a token.
+func (j *judge) refuse(token lex.Token, rule classify.Rule, format string, args ...any) *classify.Refusal {
+	refusal := classify.Refuse(rule, format, args...)
+	refusal.Position = j.position(token)
+	return refusal
+}
+
+func (j *judge) position(token lex.Token) int {
+	if j.mode.Encoding == lex.UTF8 {
+		return utf8.RuneCountInString(j.sql[:token.Start]) + 1
+	}
+	return token.Start + 1
+}
+
+// syntaxError refuses the statement from a token on. The zero token is the end of the text.
+func (j *judge) syntaxError(token lex.Token) *classify.Refusal {
+	if token.Kind == 0 {
+		return j.refuse(lex.Token{Start: len(j.sql)}, classify.RuleParse, "the statement ends too early; complete it")
+	}
+	return j.refuse(token, classify.RuleParse, "syntax error at character %d, near '%s'; correct it, using MySQL's syntax", j.position(token), j.near(token.Start))
+}
+
+func (j *judge) near(offset int) string {
+	return excerpt(Decode(j.sql[offset:min(offset+200, len(j.sql))], j.session.Charset))
+}
+
+// end refuses whatever is left of a statement that should be over.
+func (j *judge) end(rest tokens) *classify.Refusal {
+	if len(rest) > 0 {
+		return j.syntaxError(rest[0])
+	}
+	return nil
+}
+
+func (j *judge) refuseLexing(before tokens, err *lex.Error) *classify.Refusal {
+	place := lex.Token{Start: err.Offset}
+	switch {
+	case writeWords[before.at(0).Key]:
+		return j.refuseStatement(before[0])
+	case err.Fault == lex.Executable:
+		return j.refuse(place, classify.RuleStatement, "%s", err.Reason)
+	case err.Fault == lex.TooLarge:
+		return j.refuse(place, classify.RuleSize, "%s", err.Reason)
+	default:
+		return j.refuse(place, classify.RuleParse, "%s, near '%s'", err.Reason, j.near(err.Offset))
+	}
+}
+
+// fingerprint hashes the tokens, with every literal, or list of them, as one placeholder.
+func fingerprint(sql string, all tokens) string {
+	shape := make([]byte, 0, min(len(sql)+len(all), 4096))
+	for i := 0; i < len(all); i++ {
+		switch token := all[i]; {
+		case token.IsLiteral():
+			for all.at(i+1).Key == "," && all.at(i+2).IsLiteral() {
+				i += 2
+			}
+			shape = append(shape, '?')
+		case token.Key == ";" && i == len(all)-1:
+			continue
+		case token.Key != "":
+			shape = append(shape, token.Key...)
+		default:
+			shape = append(shape, sql[token.Start:token.End]...)
+		}
+		shape = append(shape, 0)
+	}
+	hash := fnv.New64a()
+	_, _ = hash.Write(shape) // a hash's Write never fails
+	return hex.EncodeToString(hash.Sum(nil))
 }

@@ -1,8 +1,19 @@
 // Package catalog judges MySQL statements against what the server holds now.
+//
+// It keeps a snapshot of the server's tables, views and functions, and the verdicts made under that
+// snapshot. No verdict rests on a snapshot whose reading began more than maxAge before the call, and
+// none allows a table that is missing from the snapshot unless the reading began after the call.
+// If the catalog cannot be read, nothing is allowed. No client text is ever sent to the server from here.
 package catalog
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/go-mysql-org/go-mysql/client"
 
@@ -10,18 +21,186 @@ import (
 	"github.com/selectgate/selectgate/classify/mysql"
 )
 
+const (
+	// maxAge leaves a second to spare of the five within which a redefinition must be noticed.
+	maxAge = 4 * time.Second
+	// From refreshAge on, a call starts a reading and does not wait for it.
+	refreshAge  = 2 * time.Second
+	readTimeout = 30 * time.Second
+	// maxReadings bounds the chain of views, each in a further database, that one call follows.
+	maxReadings = 8
+	// Texts from largeText bytes on are judged one at a time, since each can take 100 MB.
+	largeText = 64 << 10
+)
+
+var errClosed = errors.New("the catalog is closed")
+
 // A Catalog serves all sessions of one database. It is safe for concurrent use.
-type Catalog struct{}
+type Catalog struct {
+	current atomic.Pointer[snapshot]
+	// reading is a lock that can be waited for with a context. Its holder owns reader.
+	reading chan struct{}
+	reader  reader
+	large   chan struct{}
+
+	life       context.Context // ends at Close, and any reading with it
+	end        context.CancelFunc
+	closeOnce  sync.Once
+	background atomic.Bool // a reading that nobody waits for is under way
+}
+
+// A snapshot is one reading. Readings that found the same contents share catalog and verdicts.
+type snapshot struct {
+	began     time.Time
+	databases []string // those whose tables were asked for
+	contents  mysql.Contents
+	catalog   *mysql.Catalog
+	verdicts  *cache
+}
 
 // New returns the catalog of the configured upstream database. It calls connect at first use and
 // after a failure, and keeps that one connection, whose session settings it changes, until Close.
-func New(_ string, _ func(context.Context) (*client.Conn, error)) *Catalog { return &Catalog{} }
-
-// Classify returns the verdict on sql, which the caller must not change. An error means that the
-// catalog could not be read, and nothing may run.
-func (c *Catalog) Classify(_ context.Context, sql string, session mysql.Session, policy *classify.Policy) (*classify.Verdict, error) {
-	return mysql.Classify(sql, session, policy, nil), nil
+func New(database string, connect func(context.Context) (*client.Conn, error)) *Catalog {
+	c := &Catalog{reading: make(chan struct{}, 1), large: make(chan struct{}, 1), reader: reader{database: database, connect: connect}}
+	c.life, c.end = context.WithCancel(context.Background())
+	return c
 }
 
 // Close ends the connection. Later calls to Classify fail.
-func (c *Catalog) Close() {}
+func (c *Catalog) Close() {
+	c.closeOnce.Do(func() {
+		c.end()
+		c.reading <- struct{}{}
+		c.reader.disconnect()
+		c.current.Store(nil)
+		<-c.reading
+	})
+}
+
+// Classify returns the verdict on sql, which the caller must not change. An error means that the
+// catalog could not be read, and nothing may run.
+func (c *Catalog) Classify(ctx context.Context, sql string, session mysql.Session, policy *classify.Policy) (*classify.Verdict, error) {
+	called := time.Now()
+	s, err := c.recent(ctx, called)
+	var needed []string
+	for readings := 0; err == nil; readings++ {
+		var found judged
+		if found, err = c.judge(ctx, s, key{sql, session, policy}); err != nil {
+			break
+		}
+		if len(found.lacking) == 0 || s.covers(called, found.lacking) {
+			return found.verdict, nil
+		}
+		if readings == maxReadings {
+			return nil, errors.New("reading the catalog: views lead through too many databases")
+		}
+		needed = union(needed, found.lacking)
+		s, err = c.since(ctx, called, needed)
+	}
+	return nil, fmt.Errorf("reading the catalog: %w", err)
+}
+
+func (c *Catalog) judge(ctx context.Context, s *snapshot, k key) (judged, error) {
+	if found, ok := s.verdicts.get(k); ok {
+		return found, nil
+	}
+	if len(k.sql) >= largeText {
+		select {
+		case c.large <- struct{}{}:
+			defer func() { <-c.large }()
+		case <-ctx.Done():
+			return judged{}, context.Cause(ctx)
+		}
+	}
+	found := judged{verdict: mysql.Classify(k.sql, k.session, k.policy, s.catalog)}
+	if found.verdict.Refusal == nil {
+		for _, table := range s.catalog.Unknown(found.verdict.Tables) {
+			found.lacking = append(found.lacking, table.Schema)
+		}
+		found.lacking = union(found.lacking, nil)
+	}
+	s.verdicts.put(k, found)
+	return found, nil
+}
+
+// recent returns a snapshot that is young enough for a call.
+func (c *Catalog) recent(ctx context.Context, called time.Time) (*snapshot, error) {
+	s := c.current.Load()
+	if !s.covers(called.Add(-maxAge), nil) {
+		return c.since(ctx, called.Add(-maxAge), nil)
+	}
+	if called.Sub(s.began) > refreshAge && c.background.CompareAndSwap(false, true) {
+		go func() {
+			defer c.background.Store(false)
+			_, _ = c.since(c.life, called, nil) // if this fails, the call that finds the snapshot too old reports why
+		}()
+	}
+	return s, nil
+}
+
+// since returns a snapshot of at least these databases that was begun no earlier than a given time.
+// Callers that wait together share one reading.
+func (c *Catalog) since(ctx context.Context, earliest time.Time, databases []string) (*snapshot, error) {
+	select {
+	case c.reading <- struct{}{}:
+		defer func() { <-c.reading }()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	if c.life.Err() != nil {
+		return nil, errClosed
+	}
+	last := c.current.Load()
+	if last.covers(earliest, databases) {
+		return last, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	defer context.AfterFunc(c.life, cancel)()
+
+	next := &snapshot{began: time.Now(), databases: union(append(last.inhabited(), c.reader.database), databases)}
+	var err error
+	if next.contents, err = c.reader.read(ctx, next.databases); err != nil {
+		return nil, err
+	}
+	if last != nil && sameContents(last.contents, next.contents) {
+		next.contents, next.catalog, next.verdicts = last.contents, last.catalog, last.verdicts
+	} else {
+		next.catalog, next.verdicts = mysql.NewCatalog(next.contents), newCache()
+	}
+	c.current.Store(next)
+	return next, nil
+}
+
+func (s *snapshot) covers(earliest time.Time, databases []string) bool {
+	return s != nil && !s.began.Before(earliest) && !slices.ContainsFunc(databases, func(name string) bool {
+		_, found := slices.BinarySearch(s.databases, name)
+		return !found
+	})
+}
+
+// inhabited returns the databases in which tables were found, so that mistyped names do not pile up.
+func (s *snapshot) inhabited() []string {
+	if s == nil {
+		return nil
+	}
+	var names []string
+	for _, relation := range s.contents.Relations {
+		if len(names) == 0 || names[len(names)-1] != relation.Schema {
+			names = append(names, relation.Schema)
+		}
+	}
+	return names
+}
+
+func sameContents(a, b mysql.Contents) bool {
+	return a.MariaDB == b.MariaDB && a.FoldNames == b.FoldNames &&
+		slices.Equal(a.Relations, b.Relations) && slices.Equal(a.Functions, b.Functions)
+}
+
+// union returns the names of both lists, sorted and without repeats.
+func union(a, b []string) []string {
+	names := slices.Concat(a, b)
+	slices.Sort(names)
+	return slices.Compact(names)
+}

@@ -1,0 +1,202 @@
+package mysql
+
+import (
+	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/classify/mysql/internal/lex"
+)
+
+// bridge copies a clause that starts with a keyword and that the parser lacks or reads otherwise,
+// and reports whether one came next.
+func (c *copier) bridge(ts *tokens, previous lex.Token) bool {
+	first := (*ts)[0]
+	switch first.Key {
+	case "INTO":
+		c.fail(c.refuseInto(*ts))
+	case "FOR", "LOCK":
+		return c.forClause(ts)
+	case "WITH":
+		return c.with(ts, previous)
+	case "VALUES":
+		c.values(ts)
+	case "LIMIT", "OFFSET", "FETCH":
+		if !takeLimit(ts) {
+			return false
+		}
+		c.write("LIMIT", "1")
+	case "COLLATE": // the parser knows only some of the servers' collations
+		ts.take("COLLATE")
+		_, ok := ts.takeIf(isNameOrString)
+		c.expect(ok, *ts)
+		c.write("COLLATE", "utf8mb4_bin")
+	case "SOUNDS":
+		return c.replace(ts, "=", "SOUNDS", "LIKE")
+	case "NATURAL":
+		return c.replace(ts, "NATURAL", "NATURAL", "INNER")
+	case "ROLLUP", "CUBE":
+		if previous.Key != "BY" || ts.at(1).Key != "(" {
+			return false
+		}
+		c.fail(c.checkNotStored(first))
+		ts.take(first.Key)
+	case "NEXT", "PREVIOUS":
+		if !ts.startsWith(first.Key, "VALUE", "FOR") {
+			return false
+		}
+		c.fail(c.refuse(first, classify.RuleFunction, "%s VALUE FOR uses a sequence and is not allowed; select from the sequence to see its state", first.Key))
+	case "PROCEDURE":
+		c.fail(c.refuse(first, classify.RuleStatement, "the PROCEDURE clause is not allowed; leave it out"))
+	default:
+		return false
+	}
+	return true
+}
+
+func (c *copier) replace(ts *tokens, by string, keys ...string) bool {
+	found := ts.take(keys...)
+	if found {
+		c.write(by)
+	}
+	return found
+}
+
+func (j *judge) refuseInto(ts tokens) *classify.Refusal {
+	if ts.at(1).Kind == lex.Variable {
+		return j.refuse(ts[0], classify.RuleStatement, "SELECT INTO a variable is not allowed; use SET @name = (SELECT ...)")
+	}
+	return j.refuse(ts[0], classify.RuleWrite, "SELECT INTO would write a file or table; leave out INTO to get the rows")
+}
+
+func (c *copier) forClause(ts *tokens) bool {
+	switch {
+	case ts.startsWith("FOR", "UPDATE"), ts.startsWith("FOR", "SHARE"), ts.startsWith("LOCK", "IN"):
+		c.fail(c.refuse(c.from, classify.RuleWrite, "a locking read would block writers; leave out FOR UPDATE, FOR SHARE or LOCK IN SHARE MODE"))
+	case !ts.take("FOR", "SYSTEM_TIME"):
+		return false
+	case ts.take("ALL"):
+	case ts.take("AS", "OF"):
+		c.pointInTime(ts)
+	default:
+		c.expect(ts.takeAny("BETWEEN", "FROM"), *ts)
+		c.pointInTime(ts)
+		c.expect(ts.takeAny("AND", "TO"), *ts)
+		c.pointInTime(ts)
+	}
+	return true
+}
+
+// pointInTime sets aside a bound of MariaDB's FOR SYSTEM_TIME: one operand, plus or minus intervals.
+func (c *copier) pointInTime(ts *tokens) {
+	ts.takeAny("TIMESTAMP", "TRANSACTION")
+	start := *ts
+	ok := takeOperand(ts)
+	for ok && (ts.take("+", "INTERVAL") || ts.take("-", "INTERVAL")) {
+		if ok = takeOperand(ts); ok {
+			_, ok = ts.takeName()
+		}
+	}
+	c.expect(ok, *ts)
+	c.aside = append(c.aside, start[:len(start)-len(*ts)])
+}
+
+func takeOperand(ts *tokens) bool {
+	token, ok := ts.takeIf(func(t lex.Token) bool { return t.IsLiteral() || t.IsName() || t.Kind == lex.Variable })
+	if ok && !token.IsName() {
+		return true
+	}
+	_, grouped := ts.takeGroup()
+	return ok || grouped
+}
+
+// takeLimit consumes any of the servers' ways to limit rows. None of them takes an expression.
+func takeLimit(ts *tokens) bool {
+	rest := *ts
+	if rest.take("LIMIT") {
+		counted := rest.takeLiteral()
+		if counted && rest.takeAny(",", "OFFSET") && !rest.takeLiteral() {
+			return false
+		}
+		if rest.take("ROWS", "EXAMINED") {
+			counted = rest.takeLiteral()
+		}
+		if counted {
+			*ts = rest
+		}
+		return counted
+	}
+	before := len(*ts)
+	if rest.take("OFFSET") && rest.takeLiteral() && rest.takeAny("ROW", "ROWS") {
+		*ts = rest
+	}
+	if rest = *ts; rest.take("FETCH") && rest.takeAny("FIRST", "NEXT") {
+		rest.takeLiteral()
+		if rest.takeAny("ROW", "ROWS") && (rest.take("ONLY") || rest.take("WITH", "TIES")) {
+			*ts = rest
+		}
+	}
+	return len(*ts) < before
+}
+
+// values copies a table value constructor, which MariaDB writes without ROW.
+func (c *copier) values(ts *tokens) {
+	c.seen.otherRows = true
+	ts.take("VALUES")
+	c.write("VALUES")
+	for {
+		ts.take("ROW")
+		row, ok := ts.takeGroup()
+		c.expect(ok, *ts)
+		c.write("ROW")
+		c.group(row)
+		if c.refusal != nil || !ts.take(",") {
+			return
+		}
+		c.write(",")
+	}
+}
+
+// with copies a WITH clause and the rest of its query, which it wraps in a SELECT of its own. The
+// tree then shows exactly where the names count; left alone, the parser moves a WITH that stands
+// before a parenthesis or a UNION, and can overwrite one with another.
+func (c *copier) with(ts *tokens, previous lex.Token) bool {
+	if previous.Kind != 0 {
+		return ts.take("WITH", "ROLLUP")
+	}
+	ts.take("WITH")
+	c.write("WITH")
+	if ts.take("RECURSIVE") {
+		c.seen.otherRows = true
+		c.write("RECURSIVE")
+	}
+	for c.commonTable(ts); c.refusal == nil && ts.take(","); c.commonTable(ts) {
+		c.write(",")
+	}
+	if body := ts.at(0); c.refusal == nil && (!queryWords[body.Key] || body.Key == "WITH") {
+		c.refusal = c.refuseStatement(body)
+	}
+	c.write("SELECT", "EXISTS")
+	c.group(*ts)
+	*ts = nil
+	return true
+}
+
+func (c *copier) commonTable(ts *tokens) {
+	name, ok := ts.takeName()
+	c.expect(ok, *ts)
+	if columns, listed := ts.takeGroup(); listed {
+		c.expect(columns.isList(lex.Token.IsName), columns)
+	}
+	c.expect(ts.take("AS"), *ts)
+	body, ok := ts.takeGroup()
+	c.expect(ok, *ts)
+	if writeWords[body.at(0).Key] {
+		c.fail(c.refuseStatement(body[0]))
+	}
+	c.writeName(c.value(name))
+	c.write("AS")
+	c.group(body)
+	if ts.take("CYCLE") { // MariaDB
+		end := ts.index("RESTRICT")
+		c.expect(end < len(*ts) && (*ts)[:end].isList(lex.Token.IsName), *ts)
+		*ts = (*ts)[min(end+1, len(*ts)):]
+	}
+}

@@ -1,0 +1,164 @@
+package mysql
+
+import (
+	"slices"
+	"strings"
+	"sync"
+	"unicode/utf8"
+
+	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/classify/mysql/internal/lex"
+)
+
+// Contents is what was read from a server's catalog. All names are in UTF-8.
+type Contents struct {
+	// Database is the configured upstream database.
+	Database string
+	MariaDB  bool
+	// FoldNames is set if lower_case_table_names is not 0.
+	FoldNames bool
+	// Relations lists the tables and views of Database, and of any others that are of interest.
+	Relations []Relation
+	// Functions lists the server's stored functions, and with no Schema its loadable ones.
+	Functions []classify.Table
+}
+
+// A Relation is a table or a view.
+type Relation struct {
+	classify.Table
+	View bool
+	// Definition is a view's query as information_schema gives it, or empty if it cannot be read.
+	Definition string
+	// Engine is a table's storage engine.
+	Engine string
+}
+
+// A Catalog is a snapshot of what a server holds. It is safe for concurrent use, and what it says
+// never changes.
+type Catalog struct {
+	database           string
+	mariaDB, foldNames bool
+	entries            map[classify.Table]*entry // by folded name
+	home               []classify.Table          // the configured database's relations, sorted
+	functions          map[classify.Table]bool   // in lower case
+	accented           []classify.Table          // those of functions whose names are not ASCII
+}
+
+type entry struct {
+	table      classify.Table
+	definition func() *definition // parsed at first use
+}
+
+// A definition is what reading a relation involves beyond the relation itself.
+type definition struct {
+	tables    []classify.Table
+	functions []classify.Table // those that are not built in or not harmless
+	opaque    bool
+}
+
+// ownRowEngines keep their own rows. Others, such as MRG_MyISAM, FEDERATED, CONNECT and SPIDER, show
+// those of tables that the catalog does not name.
+var ownRowEngines = setOf("innodb myisam aria memory csv archive blackhole rocksdb tokudb columnstore ndbcluster s3 sequence mroonga")
+
+// NewCatalog indexes contents.
+func NewCatalog(contents Contents) *Catalog {
+	c := &Catalog{
+		database: contents.Database, mariaDB: contents.MariaDB, foldNames: contents.FoldNames,
+		entries: make(map[classify.Table]*entry, len(contents.Relations)), functions: map[classify.Table]bool{},
+	}
+	for _, relation := range contents.Relations {
+		c.entries[c.key(relation.Table)] = &entry{relation.Table, sync.OnceValue(func() *definition { return c.define(relation) })}
+		if c.fold(relation.Schema) == c.fold(c.database) {
+			c.home = append(c.home, relation.Table)
+		}
+	}
+	slices.SortFunc(c.home, compareTables)
+	for _, function := range contents.Functions {
+		function = classify.Table{Schema: strings.ToLower(function.Schema), Name: strings.ToLower(function.Name)}
+		c.functions[function] = true
+		if !isASCII(function.Name) {
+			c.accented = append(c.accented, function)
+		}
+	}
+	return c
+}
+
+func (c *Catalog) define(relation Relation) *definition {
+	if !relation.View {
+		return &definition{opaque: !ownRowEngines[strings.ToLower(relation.Engine)]}
+	}
+	j := newJudge(relation.Definition, Session{Database: relation.Schema}, nil, c)
+	j.view = &definition{}
+	ts, err := lex.Scan(j.sql, j.mode)
+	j.view.opaque = err != nil || len(ts) == 0 || j.query(ts) != nil
+	return j.view
+}
+
+// Unknown returns those of tables, and of the tables behind them if they are views, that the
+// snapshot does not hold. A verdict that allows any of them was made on the name alone, so the
+// caller should read their databases afresh and ask again.
+func (c *Catalog) Unknown(tables []classify.Table) []classify.Table {
+	var unknown []classify.Table
+	visited := map[classify.Table]bool{}
+	for queue := slices.Clone(tables); len(queue) > 0; queue = queue[1:] {
+		table := queue[0]
+		if visited[table] || isSystem(table.Schema) {
+			continue
+		}
+		visited[table] = true
+		if entry := c.entry(table); entry != nil {
+			queue = append(queue, entry.definition().tables...)
+		} else {
+			unknown = append(unknown, table)
+		}
+	}
+	return unknown
+}
+
+// The methods below also work on a nil Catalog, which holds nothing.
+
+func (c *Catalog) fold(name string) string {
+	if c != nil && c.foldNames {
+		return strings.ToLower(name)
+	}
+	return name
+}
+
+func (c *Catalog) key(table classify.Table) classify.Table {
+	return classify.Table{Schema: c.fold(table.Schema), Name: c.fold(table.Name)}
+}
+
+func (c *Catalog) entry(table classify.Table) *entry {
+	if c == nil {
+		return nil
+	}
+	return c.entries[c.key(table)]
+}
+
+// canonical gives a table the one spelling by which it is judged and logged.
+func (c *Catalog) canonical(table classify.Table) classify.Table {
+	if isASCII(table.Schema) && strings.EqualFold(table.Schema, informationSchema) {
+		return classify.Table{Schema: informationSchema, Name: strings.ToLower(table.Name)}
+	}
+	if entry := c.entry(table); entry != nil {
+		return entry.table
+	}
+	return c.key(table)
+}
+
+// hasFunction reports whether an ASCII name, called in a database, could reach a stored or loadable function.
+func (c *Catalog) hasFunction(database, name string) bool {
+	if c == nil {
+		return false
+	}
+	database, name = strings.ToLower(database), strings.ToLower(name)
+	return c.functions[classify.Table{Schema: database, Name: name}] || c.functions[classify.Table{Name: name}] ||
+		slices.ContainsFunc(c.accented, func(f classify.Table) bool { return f.Schema == database && couldEqual(f.Name, name) })
+}
+
+// couldEqual lets any letter outside ASCII stand for any inside, as the servers ignore accents in
+// the names of routines.
+func couldEqual(accented, ascii string) bool {
+	letters := []rune(accented)
+	return slices.EqualFunc(letters, []rune(ascii), func(a, b rune) bool { return a == b || a >= utf8.RuneSelf })
+}

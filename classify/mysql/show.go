@@ -1,0 +1,148 @@
+package mysql
+
+import (
+	"strings"
+
+	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/classify/mysql/internal/lex"
+)
+
+// A showTail is what may follow the words of a SHOW form.
+type showTail uint8
+
+const (
+	showFilter   showTail = iota // [LIKE 'pattern' | WHERE condition]
+	showListing                  // [FROM database], then a filter
+	showOfTable                  // FROM table [FROM database], then a filter
+	showTable                    // table
+	showObject                   // [database.]name
+	showDatabase                 // [IF NOT EXISTS] database
+	showMessages                 // [LIMIT ...]
+	showGrants                   // [FOR CURRENT_USER]
+)
+
+// Left out are the forms that show other sessions' SQL (PROCESSLIST, ENGINE, EXPLAIN, PROFILES), logged
+// data (BINLOG, RELAYLOG), replication settings, and accounts (CREATE USER, GRANTS FOR another).
+var showForms = []struct {
+	words string
+	tail  showTail
+}{
+	{"DATABASES", showFilter}, {"SCHEMAS", showFilter},
+	{"VARIABLES", showFilter}, {"STATUS", showFilter},
+	{"CHARACTER SET", showFilter}, {"CHAR SET", showFilter}, {"CHARSET", showFilter}, {"COLLATION", showFilter},
+	{"ENGINES", showFilter}, {"PLUGINS", showFilter}, {"PRIVILEGES", showFilter},
+	{"FUNCTION STATUS", showFilter}, {"PROCEDURE STATUS", showFilter}, {"PACKAGE STATUS", showFilter},
+	{"TABLES", showListing}, {"TABLE STATUS", showListing}, {"TRIGGERS", showListing}, {"EVENTS", showListing},
+	{"COLUMNS", showOfTable}, {"FIELDS", showOfTable}, {"INDEX", showOfTable}, {"INDEXES", showOfTable}, {"KEYS", showOfTable},
+	{"CREATE TABLE", showTable}, {"CREATE VIEW", showTable}, {"CREATE SEQUENCE", showTable},
+	{"CREATE FUNCTION", showObject}, {"CREATE PROCEDURE", showObject}, {"CREATE TRIGGER", showObject}, {"CREATE EVENT", showObject},
+	{"CREATE DATABASE", showDatabase}, {"CREATE SCHEMA", showDatabase},
+	{"WARNINGS", showMessages}, {"ERRORS", showMessages},
+	{"COUNT ( * ) WARNINGS", showMessages}, {"COUNT ( * ) ERRORS", showMessages},
+	{"GRANTS", showGrants},
+}
+
+func (j *judge) show(statement *classify.Statement, ts tokens) *classify.Refusal {
+	ts.take("EXTENDED")
+	ts.takeAny("FULL", "GLOBAL", "SESSION", "LOCAL", "STORAGE")
+	j.seen.catalogTables = true
+	for _, form := range showForms {
+		if ts.take(strings.Fields(form.words)...) {
+			return j.showTail(statement, form.tail, ts)
+		}
+	}
+	if len(ts) == 0 {
+		return j.syntaxError(lex.Token{})
+	}
+	return j.refuse(ts[0], classify.RuleStatement, "SHOW %s is not allowed; you may show databases, tables, columns, indexes, definitions, variables, status, warnings and your own grants", excerpt(j.value(ts[0])))
+}
+
+func (j *judge) showTail(statement *classify.Statement, tail showTail, ts tokens) *classify.Refusal {
+	var refusal *classify.Refusal
+	switch tail {
+	case showFilter:
+	case showListing:
+		if ts.takeAny("FROM", "IN") {
+			refusal = j.shownDatabase(&ts)
+		}
+	case showOfTable:
+		if !ts.takeAny("FROM", "IN") {
+			return j.syntaxError(ts.at(0))
+		}
+		refusal = j.shownTable(&ts)
+	case showTable:
+		refusal = j.shownTable(&ts)
+	case showObject:
+		var object classify.Table
+		if object, refusal = j.qualifiedName(&ts); refusal == nil && object.Schema != "" {
+			refusal = j.checkDatabase(object.Schema)
+		}
+	case showDatabase:
+		ts.take("IF", "NOT", "EXISTS")
+		refusal = j.shownDatabase(&ts)
+	case showMessages:
+		j.seen.diagnostics = true
+		takeLimit(&ts)
+	case showGrants:
+		statement.Grants = true
+		if ts.take("FOR", "CURRENT_USER") {
+			ts.take("(", ")")
+		}
+		if ts.startsWith("FOR") {
+			return j.refuse(ts[0], classify.RuleStatement, "SHOW GRANTS FOR is not allowed; use SHOW GRANTS to see this connection's own")
+		}
+	}
+	switch {
+	case refusal != nil:
+		return refusal
+	case tail > showOfTable:
+		return j.end(ts)
+	default:
+		return j.showFilter(statement, ts)
+	}
+}
+
+func (j *judge) shownDatabase(ts *tokens) *classify.Refusal {
+	name, ok := ts.takeName()
+	if !ok {
+		return j.syntaxError(name)
+	}
+	return j.checkDatabase(j.value(name))
+}
+
+func (j *judge) shownTable(ts *tokens) *classify.Refusal {
+	table, refusal := j.qualifiedName(ts)
+	if refusal != nil {
+		return refusal
+	}
+	// A database after the table wins over one in front of it.
+	if ts.takeAny("FROM", "IN") {
+		name, ok := ts.takeName()
+		if !ok {
+			return j.syntaxError(name)
+		}
+		table.Schema = j.value(name)
+	}
+	return j.describe(table)
+}
+
+// describe judges a table whose definition, not its rows, is read.
+func (j *judge) describe(table classify.Table) *classify.Refusal {
+	refusal := j.checkTable(table)
+	j.seen.catalogTables, j.seen.otherTables = true, false
+	return refusal
+}
+
+func (j *judge) showFilter(statement *classify.Statement, ts tokens) *classify.Refusal {
+	if ts.take("WHERE") {
+		refusal := j.expression(ts)
+		if refusal == nil && j.seen.otherTables {
+			statement.Plan = "SELECT " + j.text(ts...)
+		}
+		return refusal
+	}
+	if ts.take("LIKE") && !ts.takeLiteral() {
+		return j.syntaxError(ts.at(0))
+	}
+	return j.end(ts)
+}
