@@ -6,6 +6,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
+	"github.com/selectgate/selectgate/internal/redact"
 )
 
 // maxNote bounds text that describes a call and may echo a client: errors, names and details.
@@ -32,8 +33,7 @@ func (i *Intent) Size() int64 {
 	return int64(size)
 }
 
-func (i *Intent) appendTo(dst []byte, redactAll bool) []byte {
-	sql, params, message, redacted := i.stored(redactAll)
+func (i *Intent) appendTo(dst []byte, redacted string) []byte {
 	kind, verdict := logfile.KindIntent, "allowed"
 	if i.Prepare {
 		kind = logfile.KindPrepare
@@ -44,15 +44,15 @@ func (i *Intent) appendTo(dst []byte, redactAll bool) []byte {
 	dst = logfile.AppendKind(dst, kind)
 	dst = logfile.AppendText(dst, "call", i.Call)
 	dst = i.Actor.appendTo(dst)
-	dst = logfile.AppendString(logfile.AppendKey(dst, "sql"), sql)
-	if !utf8.ValidString(sql) {
-		dst = logfile.AppendBase64(logfile.AppendKey(dst, "sql_base64"), sql)
+	dst = logfile.AppendString(logfile.AppendKey(dst, "sql"), i.SQL)
+	if !utf8.ValidString(i.SQL) {
+		dst = logfile.AppendBase64(logfile.AppendKey(dst, "sql_base64"), i.SQL)
 	}
 	if i.Omitted > 0 {
 		dst = appendCount(dst, "omitted", i.Omitted)
 	}
-	if len(params) > 0 {
-		dst = appendParams(logfile.AppendKey(dst, "params"), params)
+	if len(i.Params) > 0 {
+		dst = appendParams(logfile.AppendKey(dst, "params"), i.Params)
 	}
 	dst = logfile.AppendText(dst, "redacted", redacted)
 	dst = logfile.AppendText(dst, "fingerprint", i.Fingerprint)
@@ -62,11 +62,35 @@ func (i *Intent) appendTo(dst []byte, redactAll bool) []byte {
 	dst = logfile.AppendText(dst, "policy", i.Policy)
 	dst = logfile.AppendText(dst, "verdict", verdict)
 	dst = logfile.AppendText(dst, "rule", i.Rule)
-	return appendNote(dst, "error", message)
+	return appendNote(dst, "error", i.Error)
 }
 
-func (i *Intent) stored(bool) (sql string, params []Param, message, redacted string) {
-	return i.SQL, i.Params, i.Error, ""
+// values returns the parts of the call that redaction looks at.
+func (i *Intent) values() redact.Call {
+	call := redact.Call{SQL: i.SQL, Dialect: i.Dialect, Rule: i.Rule, Error: clip(i.Error)}
+	for _, param := range i.Params {
+		call.Params = append(call.Params, param.Text)
+	}
+	return call
+}
+
+// redact removes what must not be stored, and returns the name for what it has removed.
+func (i *Intent) redact(literals bool) (removed string) {
+	switch {
+	case literals:
+		i.SQL, i.Error = redact.Literals(i.values())
+		removed = "literals"
+	case i.Rule != "":
+		sql, message, found := redact.Secrets(i.values())
+		if !found {
+			return ""
+		}
+		i.SQL, i.Error, removed = sql, message, "secrets"
+	default:
+		return ""
+	}
+	i.Params = slices.Repeat([]Param{{Text: redact.Mark}}, len(i.Params))
+	return removed
 }
 
 func appendParams(dst []byte, params []Param) []byte {
@@ -85,14 +109,13 @@ func appendParams(dst []byte, params []Param) []byte {
 	return append(dst, ']')
 }
 
-func (o *Outcome) appendTo(dst []byte, receipt Receipt, redactAll bool) []byte {
-	message := o.Error
+func (o *Outcome) appendTo(dst []byte, receipt Receipt) []byte {
 	dst = logfile.AppendKind(dst, logfile.KindOutcome)
 	dst = logfile.AppendNumber(dst, "intent", receipt.seq)
 	dst = logfile.AppendText(dst, "call", receipt.call)
 	dst = logfile.AppendText(dst, "outcome", string(o.Result))
 	dst = logfile.AppendText(dst, "rule", o.Rule)
-	dst = appendNote(dst, "error", message)
+	dst = appendNote(dst, "error", o.Error)
 	dst = appendCount(dst, "rows", o.Rows)
 	dst = appendCount(dst, "bytes", o.Bytes)
 	return appendCount(dst, "duration_us", o.Duration.Microseconds())

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/mod/sumdb/note"
 
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
+	"github.com/selectgate/selectgate/internal/redact"
 )
 
 var (
@@ -70,7 +71,8 @@ type Receipt struct {
 	call, sql string
 	seq       int64
 	allowed   bool
-	redacted  bool
+	// values is what an error may repeat. It is kept only if the intent was redacted.
+	values *redact.Call
 }
 
 // Covers reports whether sql is exactly the text that was recorded as allowed.
@@ -101,10 +103,15 @@ func (l *Log) Intend(intent Intent) (Receipt, error) {
 	if intent.Call == "" {
 		intent.Call = NewID()
 	}
-	receipt := Receipt{call: intent.Call, sql: intent.SQL, allowed: intent.Rule == "", redacted: l.redact.Load()}
+	receipt := Receipt{call: intent.Call, sql: intent.SQL, allowed: intent.Rule == ""}
+	literals := l.redact.Load()
+	if literals {
+		receipt.values = new(intent.values())
+	}
+	redacted := intent.redact(literals)
 	var scratch [1024]byte
 	var err error
-	if receipt.seq, err = l.record(intent.appendTo(scratch[:0], receipt.redacted)); err != nil {
+	if receipt.seq, err = l.record(intent.appendTo(scratch[:0], redacted)); err != nil {
 		return Receipt{}, err
 	}
 	return receipt, nil
@@ -116,8 +123,16 @@ func (l *Log) Finish(receipt Receipt, outcome Outcome) {
 	if !receipt.allowed {
 		return
 	}
+	if outcome.Error != "" && (receipt.values != nil || l.redact.Load()) {
+		call := redact.Call{SQL: receipt.sql}
+		if receipt.values != nil {
+			call = *receipt.values
+		}
+		call.Rule, call.Error = outcome.Rule, clip(outcome.Error)
+		_, outcome.Error = redact.Literals(call)
+	}
 	var scratch [256]byte
-	body := outcome.appendTo(scratch[:0], receipt, receipt.redacted || l.redact.Load())
+	body := outcome.appendTo(scratch[:0], receipt)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.Err() != nil {

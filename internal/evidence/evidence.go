@@ -36,6 +36,8 @@ type Call struct {
 	Error       string
 	Rows, Bytes int64
 	Duration    time.Duration
+
+	ended bool // by an outcome record
 }
 
 // The verdicts, and the outcomes that this package gives a meaning to.
@@ -183,7 +185,7 @@ func callOf(r *logfile.Record) Call {
 }
 
 func (c *Call) end(o outcome) {
-	c.Outcome, c.Rule, c.Error = o.result, o.rule, o.message
+	c.Outcome, c.Rule, c.Error, c.ended = o.result, o.rule, o.message, true
 	c.Rows, c.Bytes, c.Duration = o.rows, o.bytes, time.Duration(o.micros)*time.Microsecond
 	if c.Outcome == Refused {
 		c.Verdict = Refused

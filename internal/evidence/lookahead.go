@@ -78,7 +78,7 @@ func (l *lookahead) advance(wanted int64) error {
 	}
 	l.position = head.Seq
 	if head.Is(logfile.KindFile) {
-		l.ended = l.record.Decode(line.Bytes) == nil && l.record.Reason == logfile.ReasonOpened
+		l.ended = head.Seq > wanted && l.record.Decode(line.Bytes) == nil && l.record.Reason == logfile.ReasonOpened
 		return nil
 	}
 	if intent, ok := head.Intent(); ok && wanted <= intent && intent < l.horizon && l.record.Decode(line.Bytes) == nil {

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"golang.org/x/mod/sumdb/note"
 )
 
 // ErrNoLog is the error for a state folder in which no gateway has run.
@@ -51,6 +53,19 @@ func Snap(stateDir string) (*Snapshot, error) {
 		return nil, fmt.Errorf("%w in %s", ErrNoLog, s.Dir)
 	}
 	return s, nil
+}
+
+// Published returns the checkpoint in the log's folder, if the public key beside it has signed it.
+func (s *Snapshot) Published() (Checkpoint, error) {
+	key, err := note.NewVerifier(s.PublicKey)
+	if err != nil {
+		return Checkpoint{}, fmt.Errorf("%s is missing or holds no public key", filepath.Join(s.Dir, PublicKeyFile))
+	}
+	checkpoint, err := OpenCheckpoint(s.Checkpoint, key)
+	if err != nil {
+		return Checkpoint{}, fmt.Errorf("%s is missing or damaged: %w", filepath.Join(s.Dir, CheckpointFile), err)
+	}
+	return checkpoint, nil
 }
 
 // ReadSmall reads a key or a checkpoint, cut at a size that neither reaches.

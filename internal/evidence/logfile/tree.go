@@ -2,6 +2,7 @@ package logfile
 
 import (
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math/bits"
@@ -122,4 +123,22 @@ func OpenCheckpoint(signed string, key note.Verifier) (Checkpoint, error) {
 		return Checkpoint{}, errors.New("its text is malformed")
 	}
 	return Checkpoint{Origin: lines[0], Size: int64(size), Root: root, Time: when, Note: signed}, nil
+}
+
+// ReadCheckpoint reads a checkpoint that was kept elsewhere, as a note or as JSON, and undoes what
+// mail, editors and shells do to the ends of its lines. It does not check the signature.
+func ReadCheckpoint(path string) (string, error) {
+	text, err := ReadSmall(path)
+	if err != nil {
+		return "", err
+	}
+	text = strings.TrimSpace(strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r\n", "\n"))
+	var printed Checkpoint
+	if json.Unmarshal([]byte(text), &printed) == nil {
+		text = strings.TrimSpace(printed.Note)
+	}
+	if text == "" {
+		return "", fmt.Errorf("%s holds no checkpoint", path)
+	}
+	return text + "\n", nil
 }

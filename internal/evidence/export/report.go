@@ -1,0 +1,281 @@
+package export
+
+import (
+	"cmp"
+	"crypto/sha256"
+	_ "embed"
+	"encoding/base64"
+	"fmt"
+	"html/template"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/selectgate/selectgate/internal/evidence"
+	"github.com/selectgate/selectgate/internal/evidence/logfile"
+)
+
+var (
+	//go:embed report.html
+	reportHTML string
+	//go:embed report.css
+	reportCSS string
+	//go:embed report.js
+	reportJS string
+)
+
+// The totals cover everything. These bound what is listed, and so the memory and the page's size.
+const (
+	maxListed     = 10000 // allowed calls, and as many refused, so that a flood of one cannot hide the other
+	maxEvents     = 200
+	maxGroups     = 2000 // rows of a table, after which the rest are added up in one
+	maxNames      = 6    // agents named in one row
+	maxListedText = 1000
+	maxName       = 200
+	pageRows      = 50
+)
+
+// meanings explain the rules to a reader who has not seen the gateway's documentation.
+var meanings = map[string]string{
+	"parse":     "Not valid SQL",
+	"write":     "Would have changed data or schema, or taken a lock",
+	"statement": "A kind of statement that is not allowed",
+	"function":  "Called a function that is not allowed",
+	"setting":   "Changed a setting that is not allowed",
+	"table":     "Named a table outside the agent's scope",
+	"database":  "Named a database outside the agent's scope",
+	"size":      "The statement was too long or too deeply nested",
+	"rows":      "The result had too many rows",
+	"bytes":     "The result was too large",
+	"cost":      "The database estimated it as too costly",
+	"timeout":   "Ran too long",
+	"rate":      "Too many calls in a short time",
+	"budget":    "The agent had used up an allowance",
+	"halted":    "Stopped by an operator",
+	"audit":     "The audit record could not be written",
+	"upstream":  "The database could not be reached",
+}
+
+// A group adds up the calls that share a name or two.
+type group struct {
+	Name, Within                         string
+	Calls, Refused, Stopped, Rows, Bytes int64
+	Last                                 time.Time
+	Agents                               []string
+}
+
+func (g *group) add(call *evidence.Call) {
+	g.Calls++
+	if call.Verdict == evidence.Refused {
+		g.Refused++
+	} else if call.Rule != "" {
+		g.Stopped++
+	}
+	g.Rows, g.Bytes = g.Rows+call.Rows, g.Bytes+call.Bytes
+	if call.Time.After(g.Last) {
+		g.Last = call.Time
+	}
+	if len(g.Agents) <= maxNames && !slices.Contains(g.Agents, call.Agent) {
+		name := "…"
+		if len(g.Agents) < maxNames {
+			name = strings.Clone(call.Agent)
+		}
+		g.Agents = append(g.Agents, name)
+	}
+}
+
+type groups map[[2]string]*group
+
+func (all groups) of(name, within string) *group {
+	name, within = cut(name, maxName), cut(within, maxName)
+	g := all[[2]string{name, within}]
+	if g == nil && len(all) >= maxGroups {
+		name, within = "(all others)", ""
+		g = all[[2]string{name, within}]
+	}
+	if g == nil {
+		g = &group{Name: strings.Clone(name), Within: strings.Clone(within)}
+		all[[2]string{g.Name, g.Within}] = g
+	}
+	return g
+}
+
+func (all groups) sorted() []*group {
+	return slices.SortedFunc(maps.Values(all), func(a, b *group) int {
+		return cmp.Or(cmp.Compare(b.Calls, a.Calls), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Within, b.Within))
+	})
+}
+
+// A ring keeps the last items added to it, in no order.
+type ring[T any] struct {
+	items []T
+	added int
+}
+
+func (r *ring[T]) add(item T, limit int) {
+	if len(r.items) < limit {
+		r.items = append(r.items, item)
+	} else {
+		r.items[r.added%limit] = item
+	}
+	r.added++
+}
+
+type listedEvent struct {
+	Seq        int64
+	Time       time.Time
+	Type, Text string
+}
+
+// A report gathers a whole scan before it writes anything, since it opens with the verification.
+type report struct {
+	filter                       evidence.Filter
+	redact                       bool
+	total                        group
+	timeline                     timeline
+	agents, tables, rules, kinds groups
+	allowed, refused             ring[evidence.Call]
+	events                       ring[listedEvent]
+}
+
+func newReport(filter evidence.Filter, redact bool) *report {
+	return &report{filter: filter, redact: redact, agents: groups{}, tables: groups{}, rules: groups{}, kinds: groups{}}
+}
+
+func (r *report) addCall(call *evidence.Call) {
+	refused := call.Verdict == evidence.Refused
+	r.total.add(call)
+	r.timeline.add(call.Time, refused)
+	r.agents.of(call.Agent, call.Principal).add(call)
+	if call.Rule != "" {
+		r.rules.of(call.Rule, meanings[call.Rule]).add(call)
+	}
+	list := &r.refused
+	if !refused {
+		list = &r.allowed
+		for _, table := range call.Tables {
+			r.tables.of(table, call.Database).add(call)
+		}
+	}
+	if large(call) {
+		r.shorten(call)
+	}
+	list.add(*call, maxListed)
+}
+
+// large reports whether the record that a call's strings keep alive is too big to hold on to.
+func large(call *evidence.Call) bool {
+	size := len(call.SQL) + len(call.Error) + len(call.Application) + len(call.Principal)
+	for _, param := range call.Params {
+		size += len(param.Text) + 24
+	}
+	for _, table := range call.Tables {
+		size += len(table) + 16
+	}
+	return size > maxListedText
+}
+
+// shorten replaces a call by a small copy. It redacts first, while the quotes still pair up.
+func (r *report) shorten(call *evidence.Call) {
+	if r.redact {
+		Redact(call)
+	}
+	own := func(text string) string { return strings.Clone(cut(text, maxName)) }
+	short := evidence.Call{
+		Seq: call.Seq, Time: call.Time, Call: own(call.Call), Prepare: call.Prepare, Redacted: own(call.Redacted),
+		Actor:   logfile.Actor{Agent: own(call.Agent), Principal: own(call.Principal), Database: own(call.Database), Session: own(call.Session)},
+		SQL:     strings.Clone(cut(call.SQL, maxListedText)),
+		Verdict: call.Verdict, Rule: own(call.Rule), Outcome: own(call.Outcome), Error: own(call.Error), Rows: call.Rows,
+	}
+	for i, param := range call.Params {
+		if i == maxNames {
+			short.Params = append(short.Params, logfile.Param{Text: fmt.Sprintf("… [%d more]", len(call.Params)-i)})
+			break
+		}
+		short.Params = append(short.Params, logfile.Param{Text: strings.Clone(cut(param.Text, 80)), Null: param.Null})
+	}
+	*call = short
+}
+
+func (r *report) addEvent(event *evidence.Event) error {
+	r.kinds.of(event.Type, "").Calls++
+	if event.Type != "login" && event.Type != "logout" && event.Type != "login_failed" {
+		r.events.add(listedEvent{event.Seq, event.Time, strings.Clone(cut(event.Type, maxName)), describe(event)}, maxEvents)
+	}
+	return nil
+}
+
+type page struct {
+	Policy                           string
+	Style                            template.CSS
+	Script                           template.JS
+	Made, From, To                   time.Time
+	Selection                        string
+	Redacted                         bool
+	Log                              logfile.Summary
+	SignedRecords, Unsigned, Allowed int64
+	Total                            group
+	Chart                            chart
+	Agents, Tables, Rules, Kinds     []*group
+	Events                           []listedEvent
+	MoreEvents                       bool
+	Calls                            []evidence.Call
+	Partial                          bool
+	MaxListed                        int64
+	PageRows                         int
+}
+
+func (r *report) write(out io.Writer, log logfile.Summary, now time.Time) error {
+	calls := slices.Concat(r.allowed.items, r.refused.items)
+	slices.SortFunc(calls, func(a, b evidence.Call) int { return cmp.Compare(b.Seq, a.Seq) })
+	slices.SortFunc(r.events.items, func(a, b listedEvent) int { return cmp.Compare(b.Seq, a.Seq) })
+	for i := range calls {
+		if r.redact && calls[i].Redacted != "literals" {
+			Redact(&calls[i])
+		}
+	}
+	others := r.filter
+	others.Since, others.Until = time.Time{}, time.Time{}
+	hash := func(text string) string {
+		sum := sha256.Sum256([]byte(text))
+		return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
+	}
+	layout, err := template.New("report").Funcs(template.FuncMap{
+		"text":   func(text string) string { return visible(text, true) },
+		"count":  Thousands,
+		"plural": Plural,
+		"size":   size,
+		"when":   func(t time.Time) string { return t.UTC().Format(time.DateTime) },
+		"join":   func(names []string) string { return Printable(strings.Join(names, ", ")) },
+		"params": func(params []logfile.Param) string { return Printable(string(appendParams(nil, params))) },
+		"point":  func(at float64) string { return fmt.Sprintf("%.1f", at) },
+	}).Parse(reportHTML)
+	if err != nil {
+		return err
+	}
+	return layout.Execute(out, page{
+		// Should escaping ever fail, the browser still runs no other script and loads nothing.
+		Policy: "default-src 'none'; base-uri 'none'; form-action 'none'; style-src " + hash(reportCSS) + "; script-src " + hash(reportJS),
+		Style:  template.CSS(reportCSS), Script: template.JS(reportJS), //nolint:gosec // embedded constants
+		Made: now, From: cmp.Or(r.filter.Since, r.timeline.first), To: cmp.Or(r.filter.Until, now),
+		Selection: others.String(), Redacted: r.redact,
+		Log: log, SignedRecords: log.Signed - log.First, Unsigned: log.End - log.Signed, Total: r.total, Allowed: r.total.Calls - r.total.Refused,
+		Chart:  r.timeline.chart(),
+		Agents: r.agents.sorted(), Tables: r.tables.sorted(), Rules: r.rules.sorted(), Kinds: r.kinds.sorted(),
+		Events: r.events.items, MoreEvents: r.events.added > maxEvents,
+		Calls: calls, Partial: int64(len(calls)) < r.total.Calls, MaxListed: maxListed, PageRows: pageRows,
+	})
+}
+
+func size(bytes int64) string {
+	value, unit := float64(bytes), 0
+	for ; value >= 1000; unit++ {
+		value /= 1000
+	}
+	if unit == 0 {
+		return fmt.Sprintf("%d B", bytes)
+	}
+	return fmt.Sprintf("%.1f %cB", value, " kMGTPE"[unit])
+}

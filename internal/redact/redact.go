@@ -1,0 +1,110 @@
+// Package redact removes values from SQL and from error messages.
+//
+// It needs no parser and accepts any bytes. Where a text can be read in more than one way, it removes
+// what any of the readings would. What is removed becomes one question mark, so no text ever grows.
+package redact
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Mark stands for a value that was removed.
+const Mark = "?"
+
+// A Call is what may hold values.
+type Call struct {
+	SQL     string
+	Dialect string
+	Params  []string
+	// Rule is set if the gateway refused or ended the call, and so wrote Error itself.
+	Rule  string
+	Error string
+}
+
+// parsed reports whether a parser has vouched for the text's quoting.
+func (c *Call) parsed() bool { return c.Rule != "parse" && c.Rule != "size" }
+
+// Literals returns the call's SQL without literals and comments, and its error without values.
+func Literals(call Call) (sql, message string) {
+	hidden := literalsOf(call.SQL, call.Dialect, call.parsed())
+	if call.Rule != "" && mentionsSecret(call.SQL) {
+		hidden.bareSecrets(call.SQL)
+	}
+	return hidden.apply(call.SQL), cleanMessage(&call, hidden)
+}
+
+// Secrets is Literals for a call that may hold a password. It reports false for any other call, and
+// if there is nothing to remove. All values go, because position does not tell which one is the
+// password: consider INSERT INTO users (name, password) VALUES (...).
+func Secrets(call Call) (sql, message string, found bool) {
+	if !mentionsSecret(call.SQL) && !slices.ContainsFunc(call.Params, mentionsSecret) {
+		return "", "", false
+	}
+	sql, message = Literals(call)
+	return sql, message, sql != call.SQL || len(call.Params) > 0
+}
+
+// secretWords announce a secret wherever they stand, also inside a longer word or a string.
+var secretWords = []string{
+	"password", "passwd", "pwd", "passphrase", "identified", "authentication_string",
+	"secret_key", "access_key", "api_key", "client_secret",
+	"crypt(", "pgp_sym_", "pgp_pub_", // crypt, aes_encrypt, aes_decrypt and pgcrypto take keys
+	"dblink", "conninfo", // connection strings, however they are pieced together
+}
+
+var (
+	// These statements carry a secret even if the word for it is misspelt.
+	accountStatement = regexp.MustCompile(`(?i)\b(?:(?:create|alter)\s+(?:or\s+replace\s+)?(?:user|role|group|login|server|subscription)|set\s+password|change\s+(?:master|replication))\b`)
+	// user:password@host in a URL, or in the form that Go's MySQL driver takes.
+	credentials = regexp.MustCompile(`://[^\s/:]*:(\S+)@|\w:([^\s'"]+)@(?:tcp|unix)\(`)
+	// What follows one of these is a secret, whether or not its author remembered the quotes.
+	assignment = regexp.MustCompile("(?i)(?:password|passwd|pwd)\\w*[\"`]?\\s*(?::=|=|\\bto\\b)\\s*|\\bidentified\\s+(?:(?:with|via)\\s+\\S+\\s+)?(?:by|as|using)\\s+")
+	// Only in an account statement; elsewhere password may well be a column.
+	accountClause = regexp.MustCompile(`(?i)\bpassword\s+for\s+[^=;]+=\s*|\b(?:password|replace)[\s(]+`)
+	// What may follow those and is no secret.
+	notSecret = regexp.MustCompile(`(?i)^(?:(?:null|expire|for|random|history|reuse|require|password|user|role)(?:[\s(;,]|$)|\$\d+(?:[\s;,)]|$)|[?=](?:[\s;,)']|$)|[en]'|(?:crypt|md5|sha1?|sha2|concat)\()`)
+)
+
+func mentionsSecret(text string) bool {
+	lower := strings.ToLower(text)
+	has := func(part string) bool { return strings.Contains(lower, part) }
+	// The plain searches spare most texts the regular expressions, which are far slower.
+	return slices.ContainsFunc(secretWords, has) ||
+		has("@") && (has("://") || has("@tcp(") || has("@unix(")) && credentials.MatchString(text) ||
+		(has("create") || has("alter") || has("change")) && accountStatement.MatchString(text)
+}
+
+// bareSecrets hides the passwords that are not in a literal of their own.
+func (m mask) bareSecrets(sql string) {
+	for _, match := range credentials.FindAllStringSubmatchIndex(sql, -1) {
+		m.hide(max(match[2], match[4]), max(match[3], match[5]))
+	}
+	m.hideAfter(assignment, sql)
+	if accountStatement.MatchString(sql) {
+		m.hideAfter(accountClause, sql)
+	}
+}
+
+// hideAfter hides the rest of each statement in which lead is followed by anything but a clean literal.
+func (m mask) hideAfter(lead *regexp.Regexp, sql string) {
+	done := 0
+	for _, match := range lead.FindAllStringIndex(sql, -1) {
+		start := match[1]
+		if start <= done || m[start-1] || notSecret.MatchString(sql[start:min(len(sql), start+64)]) {
+			continue
+		}
+		for done = start; done < len(sql) && m[done]; {
+			done++
+		}
+		if done > start && (done == len(sql) || strings.IndexByte(" \t\r\n;,)", sql[done]) >= 0) {
+			continue
+		}
+		// A semicolon with no space after it may be part of the password.
+		for done < len(sql) && (m[done] || sql[done] != ';' || done+1 < len(sql) && sql[done+1] > ' ') {
+			done++
+		}
+		m.hide(start, done)
+	}
+}
