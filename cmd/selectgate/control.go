@@ -1,5 +1,208 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"errors"
+	"fmt"
 
-func controlCommands() []*cobra.Command { return nil }
+	"github.com/spf13/cobra"
+
+	"github.com/selectgate/selectgate/internal/admin"
+	"github.com/selectgate/selectgate/internal/gate"
+)
+
+func controlCommands() []*cobra.Command {
+	return []*cobra.Command{
+		statusCommand(), sessionsCommand(), killCommand(), haltCommand(), resumeCommand(), reloadCommand(), agentCommand(),
+	}
+}
+
+// A control is a command that talks to the gateway.
+type control struct {
+	*cobra.Command
+	source *configSource
+	json   bool
+}
+
+func newControl(cmd *cobra.Command) *control {
+	c := &control{Command: cmd, source: configFlag(cmd)}
+	cmd.Flags().BoolVar(&c.json, "json", false, "print JSON")
+	return c
+}
+
+func (c *control) do(request admin.Request) (*admin.Answer, error) {
+	stateDir, err := c.source.stateDir()
+	if err != nil {
+		return nil, err
+	}
+	answer, err := admin.Do(c.Context(), stateDir, c.source.load, request)
+	if err == nil && answer.Stopped && request.Action != admin.Agents {
+		c.notef("no gateway is running with the state folder %s; this holds when one starts", stateDir)
+	}
+	return answer, err
+}
+
+func (c *control) notef(format string, args ...any) {
+	c.PrintErrln("selectgate: " + fmt.Sprintf(format, args...))
+}
+
+// report prints what an action did, and warns of what the disk would not take. That is no failure:
+// the action is in force.
+func (c *control) report(effect gate.Effect, format string, args ...any) error {
+	if effect.NotSaved != "" {
+		c.notef("warning: in force but not saved, so a restart would undo it (the gateway keeps trying): %s", effect.NotSaved)
+	}
+	if effect.NotRecorded != "" {
+		c.notef("warning: in force but not in the audit log: %s", effect.NotRecorded)
+	}
+	if c.json {
+		return printJSON(c.OutOrStdout(), effect)
+	}
+	_, err := fmt.Fprintf(c.OutOrStdout(), format+"\n", args...)
+	return err
+}
+
+func statusCommand() *cobra.Command {
+	c := newControl(&cobra.Command{
+		Use:     "status",
+		Short:   "Show halts, and each agent's use against its budgets",
+		Example: "  selectgate status\n  selectgate status --json",
+		Args:    cobra.NoArgs,
+	})
+	c.RunE = func(*cobra.Command, []string) error {
+		answer, err := c.do(admin.Request{Action: admin.Status})
+		switch {
+		case err != nil:
+			return err
+		case c.json:
+			return printJSON(c.OutOrStdout(), answer.Status)
+		}
+		return admin.PrintStatus(c.OutOrStdout(), answer.Status)
+	}
+	return c.Command
+}
+
+func sessionsCommand() *cobra.Command {
+	c := newControl(&cobra.Command{
+		Use:     "sessions",
+		Short:   "Show who is connected, what they are running and for how long",
+		Example: "  selectgate sessions\n  selectgate sessions --json",
+		Args:    cobra.NoArgs,
+	})
+	c.RunE = func(*cobra.Command, []string) error {
+		answer, err := c.do(admin.Request{Action: admin.Sessions})
+		switch {
+		case err != nil:
+			return err
+		case c.json:
+			return printJSON(c.OutOrStdout(), answer.Sessions)
+		}
+		return admin.PrintSessions(c.OutOrStdout(), answer.Sessions)
+	}
+	return c.Command
+}
+
+func killCommand() *cobra.Command {
+	c := newControl(&cobra.Command{
+		Use:     "kill SESSION",
+		Short:   "End one session and cancel what it is running",
+		Long:    "End one session and cancel what it is running. The agent can connect again; to keep it out, use halt or agent revoke.",
+		Example: "  selectgate kill 01JB8ZQ4V6N3T9XK2M5R7WYC0D",
+		Args:    cobra.ExactArgs(1),
+	})
+	c.RunE = func(_ *cobra.Command, args []string) error {
+		answer, err := c.do(admin.Request{Action: admin.Kill, Name: args[0]})
+		if err != nil {
+			return err
+		}
+		return c.report(answer.Effect, "Ended session %s. Calls cancelled: %d.", args[0], answer.Effect.Running)
+	}
+	return c.Command
+}
+
+// agentFlag adds --agent. Its function returns the name, and whom that means in words.
+func (c *control) agentFlag(usage string) func() (name, whom string, err error) {
+	agent := c.Flags().String("agent", "", usage)
+	return func() (string, string, error) {
+		switch {
+		case *agent != "":
+			return *agent, fmt.Sprintf("agent %q", *agent), nil
+		case c.Flags().Changed("agent"): // as from an unset shell variable
+			return "", "", usageError{errors.New("--agent is empty; leave it out to mean the whole gateway")}
+		}
+		return "", "the gateway", nil
+	}
+}
+
+func haltCommand() *cobra.Command {
+	c := newControl(&cobra.Command{
+		Use:   "halt",
+		Short: "Cancel running work and refuse new calls, for all agents or one",
+		Long: "Cancel running work on the server and refuse new calls and logins, for all agents or one.\n" +
+			"A halt lasts until resume, also across a restart, and can be set while the gateway is stopped.",
+		Example: "  selectgate halt\n  selectgate halt --agent wren --reason 'paging through customers'",
+		Args:    cobra.NoArgs,
+	})
+	agent := c.agentFlag("halt only the agent with this `NAME`")
+	reason := c.Flags().String("reason", "", "`TEXT` for the audit log and status; agents do not see it")
+	c.RunE = func(*cobra.Command, []string) error {
+		name, whom, err := agent()
+		if err != nil {
+			return err
+		}
+		answer, err := c.do(admin.Request{Action: admin.Halt, Name: name, Reason: *reason})
+		if err != nil {
+			return err
+		}
+		return c.report(answer.Effect, "Halted %s. Open sessions: %d. Calls cancelled: %d.", whom, answer.Effect.Sessions, answer.Effect.Running)
+	}
+	return c.Command
+}
+
+func resumeCommand() *cobra.Command {
+	c := newControl(&cobra.Command{
+		Use:     "resume",
+		Short:   "Lift a halt",
+		Long:    "Lift the halt of the whole gateway, or with --agent that of one agent. Each is lifted on its own.",
+		Example: "  selectgate resume\n  selectgate resume --agent wren",
+		Args:    cobra.NoArgs,
+	})
+	agent := c.agentFlag("lift the halt of the agent with this `NAME`")
+	c.RunE = func(*cobra.Command, []string) error {
+		name, whom, err := agent()
+		if err != nil {
+			return err
+		}
+		answer, err := c.do(admin.Request{Action: admin.Resume, Name: name})
+		if err != nil {
+			return err
+		}
+		for _, halt := range answer.Halts {
+			c.notef("still halted: %s", admin.DescribeHalt(halt))
+		}
+		return c.report(answer.Effect, "Resumed %s.", whom)
+	}
+	return c.Command
+}
+
+func reloadCommand() *cobra.Command {
+	c := newControl(&cobra.Command{
+		Use:   "reload",
+		Short: "Have the gateway read its configuration again",
+		Long: "Have the gateway read its configuration again, as SIGHUP does. Open sessions come under it at their next call.\n" +
+			"If the file is not valid, the old configuration stays in force.",
+		Example: "  selectgate reload --config /etc/selectgate/selectgate.yaml",
+		Args:    cobra.NoArgs,
+	})
+	c.RunE = func(*cobra.Command, []string) error {
+		answer, err := c.do(admin.Request{Action: admin.Reload})
+		switch {
+		case err != nil:
+			return err
+		case c.json:
+			return printJSON(c.OutOrStdout(), map[string]string{"policy": answer.Policy})
+		}
+		_, err = fmt.Fprintf(c.OutOrStdout(), "Reloaded. The policy in force is %s.\n", answer.Policy)
+		return err
+	}
+	return c.Command
+}

@@ -58,10 +58,11 @@ type Store struct {
 
 	// changing is held through a change and its save, and guards the fields below it. The maps also
 	// need mu to be written, so that Lookup never waits for the disk.
-	changing sync.Mutex
-	unsaved  bool
-	savedAt  time.Time
-	revoked  []revocation // oldest first
+	changing   sync.Mutex
+	unsaved    bool
+	savedAt    time.Time
+	revoked    []revocation // oldest first
+	configured map[string]*config.Agent
 
 	mu sync.RWMutex
 	// agents has every configured agent. One with no password, or a revoked one, is not live.
@@ -195,7 +196,7 @@ func (s *Store) configure(agents map[string]*config.Agent) error {
 			old.live.Store(false)
 		}
 	}
-	s.agents = logins
+	s.agents, s.configured = logins, agents
 	s.forgetOutdatedRevocations()
 	for _, login := range logins {
 		if !login.hasPassword() || s.isRevoked(login) {

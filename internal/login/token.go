@@ -62,7 +62,7 @@ func (s *Store) Issue(grant Grant) (token *Login, password string, err error) {
 	case agent == nil:
 		return nil, "", fmt.Errorf("there is no agent %q; `selectgate agent list` shows them", grant.Agent)
 	case s.isRevoked(agent):
-		return nil, "", fmt.Errorf("the agent %q is revoked; `selectgate agent add` with its name gives it a new password and lifts that", grant.Agent)
+		return nil, "", fmt.Errorf("the agent %q is revoked; `selectgate agent add NAME --rotate` gives it a new password and lifts that", grant.Agent)
 	case len(s.tokens) >= maxTokens:
 		return nil, "", fmt.Errorf("there are already %d tokens; revoke some, or give them shorter lives", maxTokens)
 	}
@@ -120,10 +120,12 @@ func (s *Store) endTokens(match func(*Login) bool) {
 
 // An Agent says how one agent can log in. The JSON names are part of `agent list --json`.
 type Agent struct {
-	Name        string  `json:"name"`
-	HasPassword bool    `json:"has_password"`
-	Revoked     bool    `json:"revoked"`
-	Tokens      []Token `json:"tokens"`
+	Name        string   `json:"name"`
+	Principal   string   `json:"principal"`
+	Databases   []string `json:"databases"`
+	HasPassword bool     `json:"has_password"`
+	Revoked     bool     `json:"revoked"`
+	Tokens      []Token  `json:"tokens"`
 }
 
 // A Token is a valid token, without its hash.
@@ -146,7 +148,10 @@ func (s *Store) List() []Agent {
 	agents := make([]Agent, 0, len(s.agents))
 	for _, name := range slices.Sorted(maps.Keys(s.agents)) {
 		login := s.agents[name]
-		agents = append(agents, Agent{name, login.hasPassword(), s.isRevoked(login), append([]Token{}, tokens[name]...)})
+		agents = append(agents, Agent{
+			Name: name, Principal: s.configured[name].Principal, Databases: s.configured[name].Databases,
+			HasPassword: login.hasPassword(), Revoked: s.isRevoked(login), Tokens: append([]Token{}, tokens[name]...),
+		})
 	}
 	return agents
 }

@@ -59,8 +59,8 @@ func Write(path string, version int, value any) error {
 }
 
 // Rewrite replaces the content of an existing file of any format, and keeps its mode and owner.
-// If check, which is given the path of the new file, returns an error, the old file stays.
-func Rewrite(path string, content []byte, check func(draft string) error) error {
+// confirm is called once the new content is written. If it returns an error, the old file stays.
+func Rewrite(path string, content []byte, confirm func() error) error {
 	// A link keeps pointing at the file, rather than being replaced by a copy.
 	path, err := filepath.EvalSymlinks(path)
 	if err != nil {
@@ -79,7 +79,7 @@ func Rewrite(path string, content []byte, check func(draft string) error) error 
 		if err := draft.Chmod(old.Mode().Perm()); err != nil {
 			return err
 		}
-		return check(draft.Name())
+		return confirm()
 	})
 }
 

@@ -55,7 +55,7 @@ func TestDamageIsNeverTakenForState(t *testing.T) {
 	}
 }
 
-func TestRewriteKeepsModeAndLinkAndHeedsTheCheck(t *testing.T) {
+func TestRewriteKeepsModeAndLinkAndNeedsConfirming(t *testing.T) {
 	dir := t.TempDir()
 	file, link := filepath.Join(dir, "file"), filepath.Join(dir, "link")
 	must(t, os.WriteFile(file, []byte("old"), 0o600))
@@ -65,12 +65,7 @@ func TestRewriteKeepsModeAndLinkAndHeedsTheCheck(t *testing.T) {
 		verdict error
 		want    string
 	}{{errors.New("invalid"), "old"}, {nil, "new"}} {
-		err := Rewrite(link, []byte("new"), func(draft string) error {
-			if content, _ := os.ReadFile(draft); string(content) != "new" {
-				t.Errorf("the draft holds %q", content)
-			}
-			return c.verdict
-		})
+		err := Rewrite(link, []byte("new"), func() error { return c.verdict })
 		content, _ := os.ReadFile(file)
 		info, _ := os.Stat(file)
 		entries, _ := os.ReadDir(dir)

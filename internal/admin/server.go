@@ -1,0 +1,152 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/selectgate/selectgate/internal/gate"
+)
+
+const (
+	maxRequestBytes = 64 << 10
+	maxConnections  = 256
+	// transferTimeout is how long a command has to send its request, and again to read the answer.
+	transferTimeout = 10 * time.Second
+	upkeepInterval  = time.Second
+)
+
+// A Server answers the control socket of a running gateway.
+type Server struct {
+	gate     *gate.Gate
+	reload   func(operator string) error
+	log      *zap.Logger
+	path     string
+	listener *net.UnixListener
+	stop     context.CancelFunc
+	working  sync.WaitGroup
+}
+
+// Listen opens the control socket. The caller holds the state folder's lock. reload reads the
+// configuration again and records the attempt; it may be called from several goroutines.
+func Listen(stateDir string, g *gate.Gate, reload func(operator string) error, log *zap.Logger) (*Server, error) {
+	s := &Server{gate: g, reload: reload, log: log, path: filepath.Join(stateDir, socketName)}
+	if err := withSocketPath(stateDir, s.bind); err != nil {
+		return nil, fmt.Errorf("opening the control socket %s: %w", s.path, err)
+	}
+	for _, halt := range g.Halts() {
+		log.Warn("a halt is still in force; `selectgate resume` lifts it",
+			zap.String("agent", halt.Agent), zap.String("operator", halt.Operator), zap.Time("since", halt.Since))
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	s.stop = stop
+	s.working.Go(func() { s.accept(ctx) })
+	s.working.Go(func() { s.keepUp(ctx) })
+	return s, nil
+}
+
+func (s *Server) bind(path string) (err error) {
+	// Whoever left a socket here has lost the folder's lock, and so is dead.
+	if info, err := os.Lstat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
+		if err := os.Remove(path); err != nil {
+			return err
+		}
+	}
+	if s.listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: path}); err != nil {
+		return err
+	}
+	s.listener.SetUnlinkOnClose(false) // path may be an alias that is gone by then
+	// Until the mode is set, the check of each peer keeps others out.
+	if err := os.Chmod(path, 0o600); err != nil {
+		return errors.Join(err, s.listener.Close())
+	}
+	return nil
+}
+
+// Close removes the socket, and waits for the commands that are under way.
+func (s *Server) Close() error {
+	s.stop()
+	if err := s.listener.Close(); errors.Is(err, net.ErrClosed) {
+		return nil // by now the socket may be another gateway's
+	}
+	_ = os.Remove(s.path) // one that stays behind does no harm
+	s.working.Wait()
+	return nil
+}
+
+func (s *Server) keepUp(ctx context.Context) {
+	var failing bool
+	for ctx.Err() == nil {
+		select {
+		case <-time.After(upkeepInterval):
+		case <-ctx.Done():
+		}
+		err := s.gate.Upkeep()
+		if err != nil && !failing {
+			s.log.Error("a restart would lose the latest halts or revocations; retrying", zap.Error(err))
+		}
+		failing = err != nil
+	}
+}
+
+func (s *Server) accept(ctx context.Context) {
+	slots := make(chan struct{}, maxConnections)
+	for ctx.Err() == nil {
+		conn, err := s.listener.AcceptUnix()
+		if err != nil {
+			if ctx.Err() == nil { // out of descriptors, most likely, which is when a halt is needed
+				s.log.Warn("accepting on the control socket", zap.Error(err))
+				time.Sleep(100 * time.Millisecond)
+			}
+			continue
+		}
+		slots <- struct{}{}
+		s.working.Go(func() {
+			defer func() { <-slots }()
+			s.serve(ctx, conn)
+		})
+	}
+}
+
+func (s *Server) serve(ctx context.Context, conn *net.UnixConn) {
+	defer conn.Close()
+	// A deadline fails only on a closed socket, and then so does the read or write.
+	_ = conn.SetReadDeadline(time.Now().Add(transferTimeout))
+	defer context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Now()) })()
+	answer, err := s.answer(conn)
+	if err != nil {
+		answer = Answer{Error: err.Error()}
+	}
+	_ = conn.SetWriteDeadline(time.Now().Add(transferTimeout))
+	_ = json.NewEncoder(conn).Encode(answer) // a command that has left cannot be told
+}
+
+func (s *Server) answer(conn *net.UnixConn) (Answer, error) {
+	caller, err := peerOf(conn)
+	if err != nil {
+		return Answer{}, fmt.Errorf("finding out who is calling: %w", err)
+	}
+	if !caller.mayControl(os.Geteuid()) {
+		s.log.Warn("refused another user on the control socket", zap.Int("uid", caller.uid))
+		return Answer{}, errors.New("only the gateway's own user may control it; run the command as that user")
+	}
+	var request Request
+	if err := json.NewDecoder(io.LimitReader(conn, maxRequestBytes)).Decode(&request); err != nil {
+		return Answer{}, fmt.Errorf("the request is not JSON of at most %d bytes: %w", maxRequestBytes, err)
+	}
+	if request.Version != protocolVersion {
+		return Answer{}, fmt.Errorf("the gateway speaks version %d of the control protocol, and this command version %d; use the program that the gateway was started from",
+			protocolVersion, request.Version)
+	}
+	return perform(s.gate, s.reload, caller.name(), request)
+}
