@@ -1,0 +1,218 @@
+package gate
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/selectgate/selectgate/audit"
+	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/internal/budget"
+	"github.com/selectgate/selectgate/internal/config"
+	"github.com/selectgate/selectgate/internal/login"
+	"github.com/selectgate/selectgate/internal/upstream"
+)
+
+// What can end a call besides a *classify.Refusal and the database's own error.
+var (
+	// ErrCancelled ends a call that its own client cancelled.
+	ErrCancelled = upstream.ErrCancelled
+	// ErrClientGone ends a call whose client hung up or stopped reading.
+	ErrClientGone = upstream.ErrClientGone
+)
+
+// A Session is one logged-in client. Its front makes calls from one goroutine, and must call Close.
+type Session struct {
+	gate     *Gate
+	login    *login.Login
+	socket   net.Conn
+	database database
+	began    time.Time
+	// actor is fixed at login. The principal and application of a call can differ: see caller.
+	actor audit.Actor
+	// ctx ends when the session must, and its cause says why.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+
+	// busy is held by whoever uses the connection: a call, or the patrol between calls. It guards:
+	busy       sync.Mutex
+	connection connection
+	regime     *regime
+	agent      *config.Agent
+	account    *budget.Account
+	suspended  map[*upstream.Result]*call // calls whose result is still being fetched
+
+	// mu is never held for long, so the patrol and the operator can always look in. It guards:
+	mu        sync.Mutex
+	running   *activity // nil between calls
+	releaseAt time.Time // when the open transaction is overdue; zero if there is none
+	connected bool      // whether the connection may be holding anything on the server
+	calls     int64
+}
+
+// An activity is what can be seen of a running call from outside.
+type activity struct {
+	call  string
+	sql   string
+	since time.Time
+	ctx   context.Context
+	stop  context.CancelCauseFunc
+	timer *time.Timer // of statement_timeout
+	// hurried is set once the socket has been given a write deadline for this call.
+	hurried bool
+}
+
+// start connects to the database, makes the session known to the gate, and records the login.
+func (s *Session) start(ctx context.Context, connect connector) error {
+	var err error
+	if s.connection, err = connect(ctx, s.database, &s.agent.Limits); err != nil {
+		return err
+	}
+	s.began, s.connected = time.Now(), true
+	s.ctx, s.cancel = context.WithCancelCause(context.Background())
+	if err = s.gate.addSession(s); err == nil {
+		if err = s.recordEvent("login"); err == nil {
+			return nil
+		}
+		s.gate.removeSession(s)
+	}
+	s.cancel(err)
+	s.busy.Lock()
+	defer s.busy.Unlock()
+	s.connection.Disconnect()
+	return err
+}
+
+// ID returns the session's id, as the audit log has it.
+func (s *Session) ID() string { return s.actor.Session }
+
+// Agent returns the name of the session's agent.
+func (s *Session) Agent() string { return s.actor.Agent }
+
+// Ended returns why the gate has ended the session, or nil if it has not. Ending a session makes
+// reads of its socket fail; the front then tells the client this reason, and calls Close.
+func (s *Session) Ended() error { return context.Cause(s.ctx) }
+
+// MaxStatementBytes returns the size past which the front should not keep a message but pass it to Refuse.
+func (s *Session) MaxStatementBytes() int64 {
+	if agent := s.gate.inForce.Load().Agents[s.actor.Agent]; agent != nil {
+		return agent.Limits.MaxStatementBytes
+	}
+	return 0
+}
+
+// Cancel stops the running call, if there is one, on behalf of its client. Any goroutine may call it.
+func (s *Session) Cancel() { s.stopCall(ErrCancelled) }
+
+// Close ends the session and its connection to the database.
+func (s *Session) Close() {
+	s.cancel(ErrClientGone)
+	s.busy.Lock()
+	defer s.busy.Unlock()
+	s.connection.Disconnect()
+	for _, c := range s.suspended {
+		s.recordOutcome(c, nil)
+	}
+	clear(s.suspended)
+	_ = s.recordEvent("logout") // nothing depends on this record, and the log reports its own failures
+	s.account.Disconnect()
+	s.gate.removeSession(s)
+}
+
+func (s *Session) stopCall(cause error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.running != nil {
+		s.running.stop(cause)
+	}
+}
+
+// lastWords is how long a client has to take delivery of an error before it counts as gone. It is
+// longer than the server may take to stop, since the error is written after that.
+const lastWords = upstream.Grace + time.Second
+
+// end stops the running call and wakes the front. Any goroutine may call it.
+func (s *Session) end(reason *classify.Refusal) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ctx.Err() != nil {
+		return
+	}
+	s.cancel(reason)
+	// These fail only on a closed socket, whose front is awake already.
+	_ = s.socket.SetReadDeadline(time.Now())
+	_ = s.socket.SetWriteDeadline(time.Now().Add(lastWords))
+}
+
+// standing returns why the session may not go on under the regime, or nil if it may.
+func (s *Session) standing(r *regime) *classify.Refusal {
+	agent := r.Agents[s.actor.Agent]
+	switch {
+	case agent == nil || !s.gate.logins.Valid(s.login):
+		return classify.Refuse(classify.RuleHalted, "this login has expired or was revoked; ask the operator for a new one")
+	case r.databases[s.actor.Database] != s.database || !slices.Contains(agent.Databases, s.actor.Database):
+		return classify.Refuse(classify.RuleDatabase, "database %q was changed or closed to this agent; connect again", s.actor.Database)
+	}
+	return nil
+}
+
+// adopt brings the session under a regime that has its agent.
+func (s *Session) adopt(r *regime) {
+	if s.regime != r {
+		s.regime, s.agent = r, r.Agents[s.actor.Agent]
+		s.account = s.gate.ledger.Account(s.login.Account, s.agent.Limits)
+	}
+}
+
+// caller says who is making a call now.
+func (s *Session) caller() audit.Actor {
+	actor := s.actor
+	actor.Principal = cmp.Or(s.login.Principal, s.agent.Principal)
+	actor.Application = cmp.Or(clip(s.connection.Application(), maxName), actor.Application)
+	return actor
+}
+
+// settle ends a use of the connection, and lets go of busy. It closes the calls whose results have
+// been closed, and tells the patrol when the open transaction will be overdue.
+func (s *Session) settle() {
+	defer s.busy.Unlock()
+	for result, c := range s.suspended {
+		if result.Closed {
+			delete(s.suspended, result)
+			s.recordOutcome(c, nil)
+		}
+	}
+	var releaseAt time.Time
+	if tx := s.connection.Transaction(); !tx.Began.IsZero() {
+		idle := upstream.Lower(s.agent.Limits.IdleInTransactionTimeout, tx.IdleLimit)
+		releaseAt = time.Now().Add(min(idle, s.transactionTimeLeft(tx)))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.releaseAt = releaseAt
+}
+
+func (s *Session) transactionTimeLeft(tx upstream.Transaction) time.Duration {
+	return upstream.Lower(s.agent.Limits.MaxTransactionTime, tx.TimeLimit) - time.Since(tx.Began)
+}
+
+// release lets go of an overdue transaction, so that its locks and snapshot hold nobody up. If that
+// cannot be hidden from the client, the session ends. The caller holds busy.
+func (s *Session) release() {
+	tx := s.connection.Transaction()
+	if tx.Began.IsZero() || s.connection.Release() {
+		return
+	}
+	s.connection.Disconnect()
+	const advice = "and cannot be resumed, as it has a snapshot or an open cursor; connect again, and end transactions sooner or use READ COMMITTED"
+	if s.transactionTimeLeft(tx) <= 0 {
+		s.end(classify.Refuse(classify.RuleTimeout, "the transaction was open longer than %v (max_transaction_time) %s",
+			upstream.Lower(s.agent.Limits.MaxTransactionTime, tx.TimeLimit), advice))
+	} else {
+		s.end(classify.Refuse(classify.RuleTimeout, "the transaction was idle longer than %v (idle_in_transaction_timeout) %s",
+			upstream.Lower(s.agent.Limits.IdleInTransactionTimeout, tx.IdleLimit), advice))
+	}
+}

@@ -1,0 +1,58 @@
+package server
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+
+	"go.uber.org/zap"
+
+	"github.com/selectgate/selectgate/audit"
+	"github.com/selectgate/selectgate/internal/config"
+)
+
+// Reload reads the configuration and the certificate again, and puts both in force or neither.
+// operator is the operating-system user who asked. A change that cannot be recorded is not made.
+func (s *Server) Reload(operator string) error {
+	s.reloading.Lock()
+	defer s.reloading.Unlock()
+	old := s.gate.Config()
+	cfg, certificate, err := reread(old)
+	if err == nil {
+		event := audit.Event{Type: "reload", Operator: operator, Policy: cfg.Hash, Details: map[string]string{"previous_policy": old.Hash}}
+		if err = s.audit.Event(event); err == nil {
+			err = s.gate.Configure(cfg)
+		}
+	}
+	if err != nil {
+		s.log.Error("the reload failed, and the old configuration stays in force", zap.Error(err))
+		_ = s.audit.Event(audit.Event{Type: "reload", Operator: operator, Policy: old.Hash, Error: err.Error()}) // err is the news
+		return err
+	}
+	s.certificate.Store(certificate)
+	s.log.Info("reloaded", zap.String("policy", cfg.Hash))
+	return nil
+}
+
+func reread(old *config.Config) (cfg *config.Config, certificate *tls.Certificate, err error) {
+	if cfg = old; old.Path != "" {
+		if cfg, err = config.Load(old.Path); err != nil {
+			return nil, nil, err
+		}
+	}
+	if cfg.StateDir != old.StateDir {
+		return nil, nil, errors.New("state_dir has changed, which takes a restart")
+	}
+	// A port that has lost its last database can stay open: nobody can log in there.
+	for _, port := range []struct{ key, old, next string }{
+		{"postgres", old.Listen.Postgres, cfg.Listen.Postgres},
+		{"mysql", old.Listen.MySQL, cfg.Listen.MySQL},
+		{"metrics", old.Listen.Metrics, cfg.Listen.Metrics},
+	} {
+		if port.next != "" && port.next != port.old {
+			return nil, nil, fmt.Errorf("listen.%s is new or has changed, which takes a restart", port.key)
+		}
+	}
+	certificate, err = loadCertificate(cfg)
+	return cfg, certificate, err
+}

@@ -1,0 +1,163 @@
+// Package server puts a gateway together: the audit log, the gate, the fronts and the control socket.
+// It starts them in the order in which they depend on each other, and stops them in the reverse.
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"go.uber.org/zap"
+
+	"github.com/selectgate/selectgate/audit"
+	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/internal/admin"
+	"github.com/selectgate/selectgate/internal/config"
+	"github.com/selectgate/selectgate/internal/gate"
+	"github.com/selectgate/selectgate/wire"
+	"github.com/selectgate/selectgate/wire/mysql"
+	"github.com/selectgate/selectgate/wire/postgres"
+)
+
+// Options are what a gateway needs besides its configuration.
+type Options struct {
+	// Log is the operational log.
+	Log     *zap.Logger
+	Version string
+	// Sync makes a file of the audit log durable. The default is fdatasync.
+	Sync func(*os.File) error
+}
+
+// A Server is a running gateway.
+type Server struct {
+	log         *zap.Logger
+	audit       *audit.Log
+	gate        *gate.Gate
+	admin       *admin.Server
+	certificate atomic.Pointer[tls.Certificate]
+	listeners   map[classify.Dialect]net.Listener
+	warnings    []string
+	// started is set once the start is on record, and the stop must be.
+	started bool
+
+	fronts    sync.WaitGroup
+	reloading sync.Mutex
+	// Close stops the gateway. Running calls are stopped and their outcomes recorded, and the log gets
+	// a last checkpoint. It can be called more than once.
+	Close func() error
+}
+
+// Start starts a gateway. It serves even if a database cannot be reached yet.
+func Start(ctx context.Context, cfg *config.Config, options Options) (*Server, error) {
+	s := &Server{log: options.Log, listeners: map[classify.Dialect]net.Listener{}}
+	s.Close = sync.OnceValue(s.stop)
+	if err := s.start(ctx, cfg, options); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+func (s *Server) start(ctx context.Context, cfg *config.Config, options Options) (err error) {
+	if err := os.MkdirAll(cfg.StateDir, 0o700); err != nil {
+		return fmt.Errorf("making state_dir: %w", err)
+	}
+	// The log comes first, since it holds the lock on the whole folder.
+	s.audit, err = audit.Open(cfg.StateDir, audit.Options{
+		Redact: cfg.Audit.Redact, Retention: cfg.Audit.Retention, Sync: options.Sync,
+		Warn: func(message string) { s.log.Warn(message) },
+	})
+	if err != nil {
+		return fmt.Errorf("opening the audit log: %w", err)
+	}
+	certificate, err := loadCertificate(cfg)
+	if err != nil {
+		return err
+	}
+	s.certificate.Store(certificate)
+	if s.gate, err = gate.New(cfg, s.audit, s.log); err != nil {
+		return err
+	}
+	fronts, err := s.listen(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	start := audit.Event{Type: "start", Operator: admin.Operator(), Policy: cfg.Hash, Details: map[string]string{"version": options.Version}}
+	if err := s.audit.Event(start); err != nil {
+		return fmt.Errorf("recording the start: %w", err)
+	}
+	s.started = true
+	if s.admin, err = admin.Listen(cfg.StateDir, s.gate, s.Reload, s.log); err != nil {
+		return fmt.Errorf("opening the control socket: %w", err)
+	}
+	for _, front := range fronts {
+		s.fronts.Go(front.Serve)
+	}
+	s.warnings = s.gate.Warnings(ctx)
+	for _, warning := range s.warnings {
+		s.log.Warn(warning)
+	}
+	return nil
+}
+
+func (s *Server) listen(ctx context.Context, cfg *config.Config) (fronts []*wire.Server, err error) {
+	for _, dialect := range []classify.Dialect{classify.Postgres, classify.MySQL} {
+		address := cfg.Listen.Address(dialect)
+		if address == "" {
+			continue
+		}
+		front := &wire.Server{
+			Certificate:    s.certificate.Load,
+			AllowPlaintext: func() bool { return s.gate.Config().TLS.AllowPlaintext },
+			Log:            s.log,
+		}
+		if dialect == classify.Postgres {
+			front.Front = postgres.Front(s.gate)
+		} else if front.Front, err = mysql.Front(s.gate); err != nil {
+			return nil, err
+		}
+		if front.Listener, err = new(net.ListenConfig).Listen(ctx, "tcp", address); err != nil {
+			return nil, fmt.Errorf("opening listen.%s: %w", dialect, err)
+		}
+		s.listeners[dialect], fronts = front.Listener, append(fronts, front)
+		s.log.Info("listening", zap.String("protocol", string(dialect)), zap.Stringer("address", front.Listener.Addr()))
+	}
+	return fronts, nil
+}
+
+// Address returns where a protocol is served, or "" if it is not.
+func (s *Server) Address(dialect classify.Dialect) string {
+	if listener := s.listeners[dialect]; listener != nil {
+		return listener.Addr().String()
+	}
+	return ""
+}
+
+// Warnings returns what was found wrong with the databases at the start. They have been logged.
+func (s *Server) Warnings() []string { return s.warnings }
+
+// stop also undoes a start that got only part of the way.
+func (s *Server) stop() error {
+	var errs []error
+	for _, listener := range s.listeners {
+		errs = append(errs, listener.Close())
+	}
+	if s.admin != nil {
+		errs = append(errs, s.admin.Close())
+	}
+	if s.gate != nil {
+		errs = append(errs, s.gate.Close())
+	}
+	s.fronts.Wait()
+	if s.started {
+		errs = append(errs, s.audit.Event(audit.Event{Type: "stop", Operator: admin.Operator(), Policy: s.gate.Config().Hash}))
+	}
+	if s.audit != nil {
+		errs = append(errs, s.audit.Close())
+	}
+	return errors.Join(errs...)
+}

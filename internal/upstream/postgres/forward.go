@@ -1,0 +1,169 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/internal/pgwire"
+	"github.com/selectgate/selectgate/internal/upstream"
+)
+
+// forward has the server do a job, and relays its answer.
+func (c *Conn) forward(j *job) error {
+	if err := c.connect(j.run); err != nil {
+		return err
+	}
+	if err := c.checkLexing(); err != nil {
+		return err
+	}
+	if err := c.readyObjects(j); err != nil {
+		return err
+	}
+	if err := c.checkCost(j); err != nil {
+		return err
+	}
+	r := &relay{conn: c, job: j, link: c.link, execute: j.messages.Execute}
+	if j.judged.Kind == classify.Fetch && r.execute {
+		if r.cursor = c.portals[j.judged.Name]; r.cursor == nil {
+			// One that an allowed function has opened. If there is none, the server says so.
+			r.cursor = &portal{judged: classify.Statement{Kind: classify.Read}, depth: len(c.tx.savepoints), declared: true}
+			c.portals[j.judged.Name] = r.cursor
+		}
+	}
+	if overflow := r.result().Overflow; overflow != nil && r.execute {
+		// The cursor or portal has hit its cap before. It can still be described, but not run.
+		if j.run.Meter.Truncate(r.result()) == nil {
+			return overflow
+		}
+		r.execute = false
+	}
+	x := exchange{ends: j.messages.Last && !c.tx.block, send: r.send, read: r.read}
+	err := c.exchange(j.run, &x)
+	if x.completed && r.execute {
+		c.applyEffect(j)
+	}
+	if err == nil {
+		err = c.checkLexing()
+	}
+	return r.conclude(err)
+}
+
+// readyObjects checks what the statement is about to create, and has the server prepare again what
+// it is about to use, if that was prepared on an earlier link.
+func (c *Conn) readyObjects(j *job) error {
+	if s := j.statement; s != nil && !j.messages.Parse {
+		if err := c.restore(j, j.messages.Statement, s); err != nil {
+			return err
+		}
+	}
+	switch name, executes := j.judged.Name, j.messages.Execute; {
+	case j.judged.Kind == classify.Execute:
+		prepared := c.statements[name]
+		if prepared == nil {
+			return errNoStatement(name)
+		}
+		if !prepared.read {
+			return classify.Refuse(classify.RuleStatement, "EXECUTE can run only a prepared query; send the statement itself")
+		}
+		return c.restore(j, name, prepared)
+	case j.judged.Kind == classify.Prepare && executes && c.statements[name] != nil:
+		return errStatementExists(name)
+	case j.judged.Kind == classify.Declare && executes && !c.tx.block && j.messages.Last:
+		return pgwire.Errorf("25P01", "DECLARE CURSOR can only be used in transaction blocks")
+	case j.judged.Kind == classify.Prepare && executes, j.judged.Kind == classify.Declare && executes,
+		j.judged.Kind == classify.Fetch && c.portals[name] == nil:
+		return c.checkNew(j.run, name, j.SQL())
+	case j.judged.Kind == classify.SetConfig:
+		return c.tx.checkRoom(j.judged.Settings)
+	}
+	return nil
+}
+
+// applyEffect brings the model of the session up to date with a statement that the server has run.
+func (c *Conn) applyEffect(j *job) {
+	switch s := j.judged; s.Kind {
+	case classify.SetConfig:
+		for _, change := range s.Settings {
+			c.tx.change(change)
+			c.tx.timeoutsMoved = c.tx.timeoutsMoved || isTimeout(change.Name)
+		}
+	case classify.Prepare:
+		c.statements[s.Name] = &statement{sql: j.SQL(), encoding: j.session.Encoding, byPrepare: true, read: true, link: c.link}
+	case classify.Declare:
+		s.Kind = classify.Read // which is what running the cursor does
+		c.portals[j.judged.Name] = &portal{
+			sql: j.SQL(), session: j.session, judged: s, depth: len(c.tx.savepoints), declared: true,
+			result: upstream.Result{CatalogOnly: s.CatalogOnly},
+		}
+	case classify.CloseCursor:
+		for name := range c.portals {
+			if s.Name == "" || name == s.Name {
+				c.forgetPortal(name)
+			}
+		}
+	default:
+	}
+}
+
+// restore prepares a statement again if its link has gone.
+func (c *Conn) restore(j *job, name string, s *statement) error {
+	if s.link == c.link {
+		return nil
+	}
+	if s.encoding != c.Encoding() { // the server would not read the same text
+		c.CloseStatement(name)
+		return errNoStatement(name)
+	}
+	l := c.link
+	send := func() {
+		if s.byPrepare {
+			l.addOwn(s.sql)
+		} else {
+			l.add(&pgproto3.Parse{Name: name, Query: s.sql, ParameterOIDs: s.types})
+		}
+		l.add(&pgproto3.Describe{ObjectType: 'S', Name: name})
+	}
+	var described pgproto3.RowDescription
+	read := func(context.Context) error {
+		for {
+			kind, size, err := l.next()
+			if err == nil && kind == 'T' {
+				return l.decode(&described, size)
+			}
+			if err == nil {
+				err = l.in.Skip(size)
+			}
+			if err != nil || kind == 'n' {
+				return err
+			}
+		}
+	}
+	err := c.exchange(j.run, &exchange{send: send, read: read})
+	if err == nil && s.columns != nil && !slices.Equal(s.columns, columnTypes(&described)) {
+		// The client would decode the rows by the old types. This is the server's error for the same trouble.
+		changed := pgwire.Errorf("0A000", "cached plan must not change result type")
+		changed.Routine = "RevalidateCachedQuery" // by which drivers know to prepare again
+		err = changed
+	}
+	if err == nil {
+		s.link = l
+	} else if c.link == l {
+		l.addClose('S', name)
+	}
+	if failure, ok := errors.AsType[*pgwire.Error](err); ok {
+		failure.Position = 0
+	}
+	return err
+}
+
+func columnTypes(description *pgproto3.RowDescription) []uint32 {
+	types := make([]uint32, len(description.Fields))
+	for i, field := range description.Fields {
+		types[i] = field.DataTypeOID
+	}
+	return types
+}

@@ -1,0 +1,111 @@
+// Package upstream is what the gate hands to a dialect's connection for each call: the receipt that
+// lets client SQL be sent, the meter that counts what comes back, and the signal to stop.
+//
+// The packages below this one are the only code that connects to a database. Each sends a client's
+// text only after Run.Permit has passed it, and only inside a read-only transaction that it rolls back.
+package upstream
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/selectgate/selectgate/audit"
+	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/internal/config"
+)
+
+// Reasons to stop a run, besides a *classify.Refusal.
+var (
+	ErrCancelled  = errors.New("the client cancelled the call")
+	ErrClientGone = errors.New("the client went away")
+)
+
+// Unreachable is what a client is told of any trouble with the connection to the database. The cause
+// can name an address or a login, so it goes to the operational log alone.
+var Unreachable = classify.Refuse(classify.RuleUpstream,
+	"the database cannot be reached; try again in a few seconds, and tell the DBA if this goes on")
+
+// A Run is one stretch of work for a call: all of it, or one fetch of a result that is read in parts.
+// It belongs to the session's goroutine, except for Context and Stop.
+type Run struct {
+	// Context ends when the work must stop. Its cause is the error for the client.
+	Context context.Context
+	Stop    context.CancelCauseFunc
+	Receipt audit.Receipt
+	Verdict *classify.Verdict
+	Policy  *classify.Policy
+	Limits  *config.Limits
+	Meter   *Meter
+	// Suspended is set by the connection if the call goes on after this run. The call then lasts
+	// until that result is closed.
+	Suspended *Result
+}
+
+// Permit returns an error unless the run's receipt shows that sql is on disk as an allowed call.
+func (r *Run) Permit(sql string) error {
+	if !r.Receipt.Covers(sql) {
+		return classify.Refuse(classify.RuleAudit, "the statement has no audit record, so it was not sent")
+	}
+	return nil
+}
+
+// Within stops the run with rule timeout unless done is called within limit. It serves a client's
+// own timeout, which can only bring the end nearer. A limit of zero is none.
+func (r *Run) Within(limit time.Duration) (done func()) {
+	if limit <= 0 {
+		return func() {}
+	}
+	timer := time.AfterFunc(limit, func() { r.Stop(Timeout(limit)) })
+	return func() { timer.Stop() }
+}
+
+// CheckCost refuses a planner estimate that is over max_cost.
+func (r *Run) CheckCost(estimate float64) error {
+	if estimate <= r.Limits.MaxCost {
+		return nil
+	}
+	return classify.Refuse(classify.RuleCost,
+		"the planner estimates a cost of %.0f and the limit is %.0f; filter on indexed columns, join fewer tables, or add a LIMIT",
+		estimate, r.Limits.MaxCost)
+}
+
+// Timeout is the refusal for a call that ran past limit.
+func Timeout(limit time.Duration) *classify.Refusal {
+	return classify.Refuse(classify.RuleTimeout, "the call ran longer than %v and was stopped; narrow it with WHERE or LIMIT, or split it up", limit)
+}
+
+// Lower returns the timeout in force when a client asks for one: it can shorten the limit and do
+// nothing else. Zero, for either, is no limit.
+func Lower(limit, asked time.Duration) time.Duration {
+	if asked > 0 && (limit == 0 || asked < limit) {
+		return asked
+	}
+	return limit
+}
+
+// heldStatements bounds the text that one session may keep prepared, in multiples of
+// max_statement_bytes. Without it the defaults would let a session pin a gigabyte.
+const heldStatements = 32
+
+// CheckHeld refuses to let a session hold count prepared statements, portals and cursors, whose
+// text comes to size bytes, if that is over its limits.
+func (r *Run) CheckHeld(count int, size int64) error {
+	switch {
+	case int64(count) > r.Limits.MaxPrepared:
+		return classify.Refuse(classify.RuleBudget,
+			"this session already has %d prepared statements and cursors open (max_prepared); close some and retry", r.Limits.MaxPrepared)
+	case size > heldStatements*r.Limits.MaxStatementBytes:
+		return classify.Refuse(classify.RuleBudget,
+			"this session's prepared statements and cursors hold more than %d bytes of SQL; close some and retry", heldStatements*r.Limits.MaxStatementBytes)
+	}
+	return nil
+}
+
+// A Transaction describes what a connection holds open on the server between calls.
+type Transaction struct {
+	// Began is zero if the server has no transaction open for this session.
+	Began time.Time
+	// IdleLimit and TimeLimit are the client's own, or zero.
+	IdleLimit, TimeLimit time.Duration
+}

@@ -1,0 +1,100 @@
+// Package wire accepts clients' connections and holds what the protocols' fronts share: the bounds on
+// a client that has not logged in, and TLS.
+//
+// A front turns messages into calls on the gate, and the answers back into messages. It knows no
+// database's address or login, and has no way to one but the gate.
+package wire
+
+import (
+	"container/list"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+)
+
+const (
+	// loginTimeout is how long a client has from connecting to being logged in.
+	loginTimeout = 10 * time.Second
+	// maxLoggingIn bounds the clients that are not yet logged in. Past it the oldest is dropped, so that
+	// idle sockets cannot keep out a client that logs in promptly.
+	maxLoggingIn = 1024
+	acceptPause  = 50 * time.Millisecond
+)
+
+// A Server accepts connections on one listener for one front.
+type Server struct {
+	Listener net.Listener
+	// Front serves one connection, from its first byte to its last.
+	Front func(*Conn)
+	// TLS is offered to every client, and required of those off loopback unless AllowPlaintext says
+	// otherwise. Both are asked anew for each connection. The certificate must have its Leaf.
+	Certificate    func() *tls.Certificate
+	AllowPlaintext func() bool
+	Log            *zap.Logger
+
+	mu        sync.Mutex
+	loggingIn list.List // of *Conn, oldest first
+}
+
+// Serve accepts connections until the listener is closed. It then drops the clients that have not
+// logged in, and returns once the fronts of the others have.
+func (s *Server) Serve() {
+	ctx, stop := context.WithCancel(context.Background())
+	var fronts sync.WaitGroup
+	defer fronts.Wait()
+	defer stop()
+	for {
+		socket, err := s.Listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil { // most likely out of descriptors, which passes as clients time out
+			s.Log.Warn("accepting a connection", zap.Error(err))
+			time.Sleep(acceptPause)
+			continue
+		}
+		conn := s.greet(ctx, socket)
+		fronts.Go(func() { s.serve(conn) })
+	}
+}
+
+func (s *Server) greet(ctx context.Context, socket net.Conn) *Conn {
+	c := &Conn{Conn: socket, server: s, socket: socket}
+	if address, ok := socket.RemoteAddr().(*net.TCPAddr); ok {
+		c.address = netip.AddrPortFrom(address.AddrPort().Addr().Unmap(), address.AddrPort().Port())
+	}
+	c.login, c.endLogin = context.WithTimeout(ctx, loginTimeout)
+	c.disarm = context.AfterFunc(c.login, func() {
+		// The front wakes, and has a moment to say why. These fail only if it has closed the socket.
+		_ = socket.SetReadDeadline(time.Now())
+		_ = socket.SetWriteDeadline(time.Now().Add(time.Second))
+	})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c.place = s.loggingIn.PushBack(c)
+	if s.loggingIn.Len() > maxLoggingIn {
+		if oldest, ok := s.loggingIn.Remove(s.loggingIn.Front()).(*Conn); ok {
+			oldest.endLogin()
+		}
+	}
+	return c
+}
+
+func (s *Server) serve(c *Conn) {
+	defer func() {
+		// One client's fault must not end the others' sessions. The value may quote SQL, so only its type is logged.
+		if fault := recover(); fault != nil {
+			s.Log.Error("a front panicked", zap.String("value", fmt.Sprintf("%T", fault)), zap.Stack("stack"))
+		}
+		c.LoggedIn()
+		c.close()
+	}()
+	s.Front(c)
+}
