@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -100,12 +101,31 @@ func decodeText(data []byte) (text string, badLine int) {
 	return text, 0
 }
 
+// pasted lists what a copy from a web page or a chat leaves at the start of a line, and what the
+// parser would report as something else.
+var pasted = []struct {
+	form   *regexp.Regexp
+	advice string
+}{
+	{regexp.MustCompile(`^ *(?:[^\s#]+:|-)?\x{A0}`), "this line has a no-break space; replace it with an ordinary one"},
+	{regexp.MustCompile(`^\s*(?://|/\*)`), "a comment starts with #, also in JSON"},
+	{regexp.MustCompile("^```"), "remove this Markdown fence"},
+}
+
 // document parses YAML, or JSON as a kind of it.
 func (r *reader) document(data []byte) node {
 	text, badLine := decodeText(data)
 	if badLine != 0 {
 		r.failf(node{line: badLine}, "the text is not UTF-8 or UTF-16; save the file as UTF-8")
 		return node{}
+	}
+	for i, line := range strings.Split(text, "\n") {
+		for _, p := range pasted {
+			if p.form.MatchString(line) {
+				r.failf(node{line: i + 1}, "%s", p.advice)
+				return node{}
+			}
+		}
 	}
 	file, err := parser.ParseBytes([]byte(r.variables.mask(text)), 0, parser.AllowDuplicateMapKey())
 	if err != nil {
