@@ -24,7 +24,7 @@ import (
 	"github.com/selectgate/selectgate/internal/testdb"
 )
 
-// All, given to Each as the dialect, means every engine.
+// All is the dialect that stands for every engine.
 const All classify.Dialect = ""
 
 var (
