@@ -18,7 +18,9 @@ type suspect struct {
 	// owner is the x of x.f, or empty if that is an expression.
 	owner, field string
 	// bare is set for (x).f, in which x may be a column.
-	bare      bool
+	bare bool
+	// column is the c of (x.c).f, which then has owner x.
+	column    string
 	functions []*Function
 }
 
@@ -28,6 +30,11 @@ type fromItem struct {
 	// A name stands for one of these, or for nothing that exists.
 	cte       syntax.Node
 	relations []*Relation
+}
+
+// hasField reports whether the item is a table whose column is of a composite type with the field.
+func (item fromItem) hasField(column, field string) bool {
+	return len(item.relations) == 1 && !item.node.Field("alias").Has("colnames") && slices.Contains(item.relations[0].Fields[column], field)
 }
 
 func (j *judge) columnRef(n syntax.Node) {
@@ -41,10 +48,11 @@ func (j *judge) indirection(n syntax.Node) {
 	arg := n.Field("arg")
 	for step := range n.Field("indirection").Children() {
 		s := suspect{at: arg, field: step.Text("sval")}
-		if arg.Type() == "ColumnRef" {
-			if names := arg.Field("fields").Names(); len(names) == 1 || len(names) == 2 && names[1] == "" {
-				s.owner, s.bare = names[0], len(names) == 1
-			}
+		switch names := arg.Field("fields").Names(); len(names) {
+		case 1:
+			s.owner, s.bare = names[0], true
+		case 2:
+			s.owner, s.column = names[0], names[1]
 		}
 		if s.field != "" && !slices.Contains(j.resultColumns(arg), s.field) {
 			j.suspect(s)
@@ -57,7 +65,12 @@ func (j *judge) suspect(s suspect) {
 	if len(j.catalog.Functions[s.field]) == 0 {
 		return
 	}
-	for _, f := range j.likely(taking(j.visible("", s.field), 1), nil) {
+	candidates := taking(j.visible("", s.field), 1)
+	likely := j.likely(candidates, nil)
+	for _, f := range candidates {
+		if !f.TakesRow && !slices.Contains(likely, f) {
+			continue
+		}
 		if !j.allows(f) || j.policy.Scoped() && takesTable(f) && (!f.BuiltIn || objection(f) != "") {
 			s.functions = append(s.functions, f)
 		} else if !fromCatalog(f, nil) {
@@ -147,13 +160,30 @@ type columnFinder struct {
 // callable returns a refused function that the suspect may call, or nil.
 func (c *columnFinder) callable(s suspect) *Function {
 	items := slices.Concat(c.named[s.owner], c.named[""])
-	if s.owner == "" || len(items) == 0 || !c.spend(len(items)) {
+	if s.owner == "" || !c.spend(len(items)) {
 		return s.functions[0]
 	}
-	if s.bare && slices.ContainsFunc(c.query.items, func(item fromItem) bool { return c.inItem(item, s.owner) != absent }) {
+	asColumn := false
+	if s.bare {
+		for _, item := range c.query.items {
+			// A join has the columns of its sides, which are items too, unless it renames them.
+			if isJoin := item.node.Type() == "JoinExpr" && !item.node.Has("alias"); !isJoin && c.inItem(item, s.owner) != absent {
+				if asColumn = true; !item.hasField(s.owner, s.field) {
+					return s.functions[0]
+				}
+			}
+		}
+	}
+	if len(items) == 0 && !asColumn {
 		return s.functions[0]
 	}
 	for _, item := range items {
+		if s.column != "" {
+			if !item.hasField(s.column, s.field) {
+				return s.functions[0]
+			}
+			continue
+		}
 		// USING (...) AS x shows only the shared columns.
 		if !item.node.Has("join_using_alias") && c.inItem(item, s.field) == present {
 			continue

@@ -129,7 +129,7 @@ func (j *judge) likely(candidates []*Function, args syntax.Node) []*Function {
 	}
 	return slices.DeleteFunc(slices.Clone(candidates), func(f *Function) bool {
 		twin := func(other *Function) bool { return other.BuiltIn && slices.Equal(other.Arguments, f.Arguments) }
-		return !f.BuiltIn && !slices.Equal(f.Arguments, types) && !slices.ContainsFunc(candidates, twin)
+		return !f.BuiltIn && !slices.Equal(f.Arguments, types) && !slices.ContainsFunc(j.catalog.Functions[f.Name], twin)
 	})
 }
 

@@ -11,6 +11,9 @@ type Catalog struct {
 	Version int
 	// Database is the database's own name.
 	Database string
+	// Legacy is set if the database's encoding is not UTF8. The server then cuts and folds names
+	// that are not ASCII otherwise than the parser does.
+	Legacy bool
 	// Closed holds the schemas on which the login has no USAGE. The search path skips them.
 	Closed map[string]bool
 	// Functions and Operators hold every one in the database, by name.
@@ -31,6 +34,8 @@ type Relation struct {
 	// BuiltIn is set for what came with the server.
 	BuiltIn bool
 	Columns []string
+	// Fields holds, for each column of a composite type, the names of its fields.
+	Fields map[string][]string
 	// Reads and Calls are what a view's definition names. They are empty for a built-in view.
 	Reads []*Relation
 	Calls []*Function

@@ -85,8 +85,15 @@ type judge struct {
 	// path is the search path in force, with pg_catalog in its place. It is nil where it cannot be
 	// known, and then a name must be acceptable in every schema that has it.
 	path []string
-	// recoded is set once the client's encoding may no longer be the one that the text was sent in.
-	recoded bool
+	// lastPath is the last one that was known.
+	lastPath []string
+	// moved is set once the message has changed the path, and prepared holds the statements that it
+	// has prepared since the last change.
+	moved    bool
+	prepared map[string]bool
+	// recoded is set once the message has changed the client's encoding, and ended once it has
+	// ended a transaction, which may undo such a change.
+	recoded, ended bool
 	// resolved remembers the names that were judged under path.
 	resolved map[classify.Table][]*Relation
 	steps    int

@@ -82,7 +82,7 @@ func objection(f *Function) string {
 		return "is defined in this database, and the gateway cannot see what it does"
 	case closedExtensions[f.Extension] || tableReaders[f.Name] || f.Reaches:
 		return "belongs to extension " + f.Extension + " and can run SQL text, read tables by name or reach outside"
-	case f.Volatile:
+	case f.Volatile && (f.Extension != "pgcrypto" || f.Name != "gen_random_uuid"): // that one wraps the built-in
 		return "belongs to extension " + f.Extension + " and may have side effects"
 	default:
 		return ""

@@ -45,6 +45,7 @@ func (j *judge) setPath(text string) {
 			j.path = append(j.path, schema)
 		}
 	}
+	j.lastPath = j.path
 }
 
 // losePath notes that the search path is no longer known. The end of a transaction, for one, may

@@ -195,6 +195,11 @@ func (j *judge) setConfig(n syntax.Node) classify.Statement {
 		}
 		args := call.Field("args")
 		j.walk(args)
+		for _, f := range j.likely(taking(j.visible(j.qualified(call, call.Field("funcname").Names())), args.Len()), args) {
+			if !f.BuiltIn {
+				j.refuse(call, classify.RuleFunction, "set_config could mean %s.set_config here; use SET name = value", f.Schema)
+			}
+		}
 		name, named := constant(uncast(args.Item(0), "text", "varchar"))
 		value := uncast(args.Item(1), "text", "varchar")
 		flag, _ := constant(uncast(args.Item(2), "bool"))
@@ -225,12 +230,24 @@ func (j *judge) follow(statement classify.Statement) {
 	changes := statement.Settings
 	switch kind := statement.Kind; {
 	case kind == classify.Commit, kind == classify.Rollback, kind == classify.RollbackTo:
+		if j.ended = true; j.policy.Scoped() && j.path != nil {
+			j.moved, j.prepared = true, nil
+		}
 		j.losePath()
+	case kind == classify.Prepare:
+		if j.prepared == nil {
+			j.prepared = map[string]bool{}
+		}
+		j.prepared[statement.Name] = true
+	case kind == classify.Execute && j.moved && !j.prepared[statement.Name]:
+		// The server would look the statement's names up again, on a path it was not judged under.
+		j.refuse(nil, classify.RuleStatement, "EXECUTE follows a statement that can change search_path; send it as a message of its own")
 	case kind == classify.Discard && statement.Name == "all":
 		changes = []classify.Setting{{Reset: true}}
 	}
 	for _, change := range changes {
 		if change.Name == "" || change.Name == "search_path" {
+			j.moved, j.prepared = true, nil
 			switch {
 			case change.Reset:
 				j.setPath(j.session.LoginSearchPath)

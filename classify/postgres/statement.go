@@ -66,7 +66,7 @@ func (j *judge) dispatch(n syntax.Node, text string) classify.Statement {
 	case "PrepareStmt":
 		j.walk(n.Field("argtypes"))
 		j.walk(n.Field("query"))
-		return classify.Statement{Kind: classify.Prepare, Name: n.Text("name"), Tag: "PREPARE", Plan: afterKeyword(text, "as")}
+		return classify.Statement{Kind: classify.Prepare, Name: n.Text("name"), Tag: "PREPARE"}
 	case "ExecuteStmt":
 		j.walk(n.Field("params"))
 		return classify.Statement{Kind: classify.Execute, Name: n.Text("name"), Plan: text}
@@ -204,17 +204,4 @@ func closing(lexer *syntax.Lexer) syntax.Token {
 			return token
 		}
 	}
-}
-
-// afterKeyword returns what follows the keyword's first use outside parentheses.
-func afterKeyword(text, keyword string) string {
-	lexer := syntax.NewLexer(text)
-	for token := lexer.Next(); token.Kind != syntax.End; token = lexer.Next() {
-		if token.Text == "(" {
-			closing(lexer)
-		} else if token.Is(keyword) {
-			return text[lexer.Next().Start:]
-		}
-	}
-	return ""
 }

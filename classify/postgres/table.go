@@ -17,6 +17,7 @@ func (j *judge) rangeVar(n syntax.Node) {
 	name := classify.Table{Schema: n.Text("schemaname"), Name: n.Text("relname")}
 	if ctes := j.query.ctes[name.Name]; name.Schema == "" && len(ctes) > 0 {
 		item.cte = ctes[len(ctes)-1]
+		j.checkSpelling(n, name, j.catalog.Legacy)
 	} else {
 		j.checkDatabase(n, n.Text("catalogname"))
 		item.relations = j.read(n, name)
@@ -36,14 +37,26 @@ func (j *judge) read(at syntax.Node, name classify.Table) []*Relation {
 		j.resolved[name] = relations
 		j.checkScope(at, name, relations)
 	}
+	j.checkSpelling(at, name, j.catalog.Legacy && len(relations) == 0)
 	j.query.otherRows = j.query.otherRows || len(relations) != 1 || !relations[0].BuiltIn || holds(relations[0].Table) != ""
 	j.query.readsCatalog = true // unless otherRows says otherwise
 	return relations
 }
 
+// checkSpelling refuses, under a scope, a name that the server may read as another one.
+func (j *judge) checkSpelling(at syntax.Node, name classify.Table, doubtful bool) {
+	switch {
+	case !j.policy.Scoped() || isASCII(name.Schema) && isASCII(name.Name):
+	case j.ended:
+		j.refuse(at, classify.RuleTable, "%s is not ASCII and follows the end of a transaction; send the query as a message of its own", name)
+	case doubtful:
+		j.refuse(at, classify.RuleTable, "%s is not ASCII and is not the exact name of a table; check its spelling, and give CTEs ASCII names", name)
+	}
+}
+
 // resolve finds a name as the server would. Only under an unknown search path can it find several.
 func (j *judge) resolve(name classify.Table) []*Relation {
-	candidates := j.candidates(name)
+	candidates := along(j.path, name)
 	if !j.spend(len(candidates)) {
 		return nil
 	}
@@ -62,12 +75,13 @@ func (j *judge) resolve(name classify.Table) []*Relation {
 	return nil
 }
 
-func (j *judge) candidates(name classify.Table) []classify.Table {
-	if name.Schema != "" || j.path == nil {
+// along returns the places in which a search path looks for a name.
+func along(path []string, name classify.Table) []classify.Table {
+	if name.Schema != "" || path == nil {
 		return []classify.Table{name}
 	}
-	candidates := make([]classify.Table, len(j.path))
-	for i, schema := range j.path {
+	candidates := make([]classify.Table, len(path))
+	for i, schema := range path {
 		candidates[i] = classify.Table{Schema: schema, Name: name.Name}
 	}
 	return candidates
@@ -91,10 +105,6 @@ func (j *judge) checkScope(at syntax.Node, name classify.Table, relations []*Rel
 	if j.refusal != nil {
 		return
 	}
-	// The server may read such a name differently: in another encoding, cut or folded otherwise.
-	if j.policy.Scoped() && !isASCII(name.String()) && (len(relations) == 0 || j.path == nil) {
-		j.refuse(at, classify.RuleTable, "%s cannot be matched with a table for certain; check its spelling and send the query as a message of its own", name)
-	}
 	if len(relations) == 0 {
 		j.checkMissing(at, name)
 	}
@@ -110,7 +120,7 @@ func (j *judge) checkScope(at syntax.Node, name classify.Table, relations []*Rel
 func (j *judge) checkMissing(at syntax.Node, name classify.Table) {
 	var refused *scope.Relation
 	allowed := false
-	for _, candidate := range j.candidates(name) {
+	for _, candidate := range along(j.lastPath, name) {
 		if candidate.Schema == systemSchema && name.Schema == "" && !strings.HasPrefix(name.Name, "pg_") {
 			continue
 		}

@@ -37,6 +37,8 @@ type Lexer struct {
 	at   int
 	// rescans counts the bytes that PostgreSQL's scanner would read more than once.
 	rescans int
+	// joins are the stretches with comments between the parts of the last token, a continued string.
+	joins [][2]int
 }
 
 // maxRescans bounds the quadratic time that the scanner takes on text such as /*/*/* and +-+-+-.
@@ -45,11 +47,12 @@ const maxRescans = 16 << 20
 // NewLexer returns a lexer at the start of text.
 func NewLexer(text string) *Lexer { return &Lexer{text: text} }
 
-// Next returns the next token, skipping space and comments.
+// Next returns the next token, skipping space and comments. A comment that is not closed is the End.
 func (l *Lexer) Next() Token {
+	l.joins = l.joins[:0]
 	l.skipSpaceAndComments()
 	start := l.at
-	if start == len(l.text) || l.rescans > maxRescans {
+	if start == len(l.text) || l.sees("/*") || l.rescans > maxRescans {
 		return Token{Kind: End, Start: start}
 	}
 	kind := l.token()
@@ -103,8 +106,11 @@ func (l *Lexer) skip(while func(byte) bool) {
 }
 
 func (l *Lexer) skipSpaceAndComments() {
-	for l.skipSpace(); l.sees("/*") && l.rescans <= maxRescans; l.skipSpace() {
-		l.blockComment()
+	for l.skipSpace(); l.sees("/*"); l.skipSpace() {
+		if start := l.at; !l.blockComment() {
+			l.at = start
+			return
+		}
 	}
 }
 
@@ -115,7 +121,7 @@ func (l *Lexer) skipSpace() {
 	}
 }
 
-func (l *Lexer) blockComment() {
+func (l *Lexer) blockComment() (closed bool) {
 	for depth := 0; l.at < len(l.text) && l.rescans <= maxRescans; {
 		switch {
 		case l.sees("/*"):
@@ -125,12 +131,13 @@ func (l *Lexer) blockComment() {
 		case l.sees("*/"):
 			l.at += 2
 			if depth--; depth == 0 {
-				return
+				return true
 			}
 		default:
 			l.at++
 		}
 	}
+	return false
 }
 
 // quotedString reads a string with its continuations: a quote on a later line goes on with the
@@ -143,6 +150,9 @@ func (l *Lexer) quotedString(backslashes bool) {
 		if l.peek(0) != '\'' || !strings.ContainsAny(l.text[end:l.at], "\n\r") {
 			l.at = end
 			return
+		}
+		if strings.Contains(l.text[end:l.at], "--") {
+			l.joins = append(l.joins, [2]int{end, l.at})
 		}
 	}
 }

@@ -129,8 +129,8 @@ func (n Node) Names() []string {
 // decode reads the JSON that pg_query writes, which has no white space and is never malformed. It
 // reports false if that is deeper than maxDepth. The library's other output, protobuf, takes time
 // in proportion to depth times size, and cannot tell an empty string from an absent one.
-func decode(json string) (Node, bool) {
-	d := decoder{json: json, entries: make([]entry, 0, len(json)/20+8)}
+func decode(json string, tokens int) (Node, bool) {
+	d := decoder{json: json, entries: make([]entry, 0, 8+min(len(json)/15, 5*tokens))}
 	ok := d.value("", 0)
 	return d.entries, ok
 }

@@ -9,6 +9,7 @@ package syntax
 import (
 	"errors"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pganalyze/pg_query_go/v6/parser"
 
@@ -35,8 +36,8 @@ func Parse(text string, version int) (statements Node, fingerprint string, refus
 	if refusal != nil {
 		return nil, fingerprint, refusal
 	}
-	if survey.masked != nil {
-		text = string(survey.masked)
+	if survey.edited != nil {
+		text = string(survey.edited)
 	}
 	var tree string
 	var err error
@@ -46,19 +47,19 @@ func Parse(text string, version int) (statements Node, fingerprint string, refus
 		return nil, fingerprint, classify.Refuse(classify.RuleSize, "the gateway has no memory to parse so long a text; shorten it")
 	}
 	if err != nil {
-		return nil, fingerprint, refusalFor(err)
+		return nil, fingerprint, refusalFor(err, survey.text, text)
 	}
-	if survey.masked != nil {
+	if survey.masked {
 		tree = unmasker.Replace(tree)
 	}
-	root, ok := decode(tree)
+	root, ok := decode(tree, survey.tokens)
 	if !ok {
 		return nil, fingerprint, tooDeep()
 	}
 	return root.Field("stmts"), fingerprint, nil
 }
 
-func refusalFor(err error) *classify.Refusal {
+func refusalFor(err error, text, edited string) *classify.Refusal {
 	message := unmasker.Replace(err.Error())
 	if strings.HasPrefix(message, "memory exhausted") { // the grammar's own limit on nesting
 		return tooDeep()
@@ -68,9 +69,22 @@ func refusalFor(err error) *classify.Refusal {
 	}
 	refusal := classify.Refuse(classify.RuleParse, "%s; correct the SQL, which must be in PostgreSQL's dialect", strings.ToValidUTF8(message, ""))
 	if syntaxError, ok := errors.AsType[*parser.Error](err); ok {
-		refusal.Position = syntaxError.Cursorpos
+		refusal.Position = position(syntaxError.Cursorpos, text, edited)
 	}
 	return refusal
+}
+
+// position translates a count of characters in the edited copy, where a comment has one for each byte.
+func position(counted int, text, edited string) int {
+	if counted <= 0 {
+		return 0
+	}
+	for offset := range edited {
+		if counted--; counted == 0 {
+			return utf8.RuneCountInString(text[:offset]) + 1
+		}
+	}
+	return utf8.RuneCountInString(text) + 1
 }
 
 func tooDeep() *classify.Refusal {

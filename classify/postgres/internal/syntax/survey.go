@@ -18,16 +18,42 @@ const (
 type survey struct {
 	tokens      int
 	fingerprint fingerprint
-	// masked is the text with the keywords hidden that the server does not have, or nil if none.
-	masked []byte
+	// edited is the copy that the parser must read in place of text, or nil if it needs none. It has
+	// the same length, with no comments and with the keywords hidden that the server does not have.
+	text   string
+	edited []byte
+	masked bool
 }
 
-// newKeywords maps the words that the grammar reads as syntax to the first version that does. An
-// older server reads them as names: json_value(...) may be a user's function, system_user a table.
-var newKeywords = map[string]int{
-	"json_array": 16, "json_arrayagg": 16, "json_object": 16, "json_objectagg": 16, "system_user": 16,
-	"json": 17, "json_exists": 17, "json_query": 17, "json_scalar": 17, "json_serialize": 17,
-	"json_table": 17, "json_value": 17, "merge_action": 17,
+func (s *survey) overwrite(start, end int, with byte) {
+	if s.edited == nil {
+		s.edited = []byte(s.text)
+	}
+	for i := start; i < end; i++ {
+		s.edited[i] = with
+	}
+}
+
+// blankComments removes the comments before and inside a token. Unlike the server, pg_query treats
+// them as tokens: it recurses once for each, and misreads NOT /* */ IN and strings continued past one.
+func (s *survey) blankComments(previous, token Token, joins [][2]int) {
+	if strings.ContainsAny(s.text[previous.End():token.Start], "-/") {
+		s.overwrite(previous.End(), token.Start, ' ') // with no line break, which could join two strings
+	}
+	for _, join := range joins {
+		s.overwrite(join[0], join[1], '\n')
+	}
+}
+
+// newKeywords lists the words that the grammar reads as syntax, with the first version that does.
+// An older server reads them as names: json_value(...) may be a user's function, system_user a table.
+var newKeywords = []struct {
+	word  string
+	since int
+}{
+	{"json_array", 16}, {"json_arrayagg", 16}, {"json_object", 16}, {"json_objectagg", 16}, {"system_user", 16},
+	{"json", 17}, {"json_exists", 17}, {"json_query", 17}, {"json_scalar", 17}, {"json_serialize", 17},
+	{"json_table", 17}, {"json_value", 17}, {"merge_action", 17},
 }
 
 // A keyword is hidden by putting mask in place of its first letter. That makes it a plain name of
@@ -37,12 +63,20 @@ const mask = 0xff
 var unmasker = strings.NewReplacer("\xffson", "json", "\xffystem", "system", "\xfferge", "merge", "\xffSON", "JSON", "\xff", "?")
 
 func takeSurvey(text string, version int) (survey, *classify.Refusal) {
-	s := survey{fingerprint: newFingerprint()}
+	s := survey{text: text, fingerprint: newFingerprint()}
 	lexer := Lexer{text: text}
 	var previous Token
 	var assignment rowAssignment
 	chain := 0 // operators since the last point at which a chain of them must end
-	for token := lexer.Next(); token.Kind != End; previous, token = token, lexer.Next() {
+	for token := lexer.Next(); ; previous, token = token, lexer.Next() {
+		s.blankComments(previous, token, lexer.joins)
+		// JSON is older as a plain keyword, as in IS JSON, and differs only as a call.
+		if previous.Kind == Word && (token.Text == "(" || !previous.Is("json")) {
+			s.hideIfNew(previous, version)
+		}
+		if token.Kind == End {
+			break
+		}
 		s.fingerprint.add(token)
 		if token.Text != "," {
 			s.tokens++
@@ -63,13 +97,6 @@ func takeSurvey(text string, version int) (survey, *classify.Refusal) {
 		case assignment.endsAt(previous, token):
 			return s, classify.Refuse(classify.RuleWrite, "UPDATE would change data, and this connection is read-only; use SELECT")
 		}
-		// JSON is older as a plain keyword, as in IS JSON, and differs only as a call.
-		if previous.Kind == Word && (token.Text == "(" || !previous.Is("json")) {
-			s.hideIfNew(text, previous, version)
-		}
-	}
-	if previous.Kind == Word && !previous.Is("json") {
-		s.hideIfNew(text, previous, version)
 	}
 	if lexer.rescans > maxRescans {
 		return s, classify.Refuse(classify.RuleSize, "the text has very long runs of operator characters, comment marks or digits; shorten them")
@@ -79,16 +106,11 @@ func takeSurvey(text string, version int) (survey, *classify.Refusal) {
 
 func endsChain(t Token) bool { return t.Is("and") || t.Is("or") || t.Is("when") || t.Is("select") }
 
-func (s *survey) hideIfNew(text string, word Token, version int) {
-	if first := word.Text[0] | 0x20; first != 'j' && first != 's' && first != 'm' {
-		return
-	}
-	for keyword, since := range newKeywords {
-		if version < since && word.Is(keyword) {
-			if s.masked == nil {
-				s.masked = []byte(text)
-			}
-			s.masked[word.Start] = mask
+func (s *survey) hideIfNew(word Token, version int) {
+	for _, keyword := range newKeywords {
+		if version < keyword.since && word.Is(keyword.word) {
+			s.overwrite(word.Start, word.Start+1, mask)
+			s.masked = true
 		}
 	}
 }
@@ -100,7 +122,7 @@ type rowAssignment uint8
 func (step *rowAssignment) endsAt(previous, token Token) bool {
 	switch {
 	case *step == 0 && token.Is("update"),
-		*step == 1 && token.Is("set"),
+		*step == 1 && token.Is("set") && previous.Text != "," && previous.Text != ".",
 		*step == 2 && token.Text == "(" && (previous.Text == "," || previous.Is("set")):
 		*step++
 	case *step == 3:

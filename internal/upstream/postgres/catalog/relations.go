@@ -48,6 +48,9 @@ SELECT json_build_object(
 	'OID', c.oid::int8, 'Sample', c.oid IN (SELECT oid FROM sample), 'View', c.relkind IN ('v', 'm'),
 	'Table', json_build_object('Schema', (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace), 'Name', c.relname),
 	'Columns', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
+	'Fields', (SELECT json_object_agg(a.attname, ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0 ORDER BY attnum))
+		FROM pg_attribute a, LATERAL (SELECT typrelid FROM pg_type WHERE oid = a.atttypid OFFSET 0) t
+		WHERE a.attrelid = c.oid AND a.atttypid >= 16384 AND t.typrelid <> 0),
 	'Reads', ARRAY(SELECT DISTINCT m[1]::int8 FROM regexp_matches(r.tree, ':relid ([0-9]+)', 'g') m ORDER BY 1),
 	'Calls', ARRAY(SELECT DISTINCT m[1]::int8 FROM regexp_matches(r.tree, ':(?:funcid|opfuncid|aggfnoid|winfnoid) ([1-9][0-9]*)', 'g') m ORDER BY 1),
 	'Defined', r.tree IS NOT NULL,
@@ -73,6 +76,7 @@ type relationRow struct {
 	Table                 classify.Table
 	Sample, View, Defined bool
 	Columns               []string
+	Fields                map[string][]string
 	Reads, Calls          []uint32
 	Kin                   []classify.Table
 }
@@ -87,7 +91,8 @@ func (r *reader) relations(ctx context.Context, gaps postgres.Gaps, known *routi
 	for _, row := range rows {
 		builtIn := row.OID < firstUserOID
 		byOID[row.OID] = &postgres.Relation{
-			Table: row.Table, BuiltIn: builtIn, Columns: row.Columns, Kin: row.Kin, Opaque: row.View && !builtIn && !row.Defined,
+			Table: row.Table, BuiltIn: builtIn, Columns: row.Columns, Fields: row.Fields, Kin: row.Kin,
+			Opaque: row.View && !builtIn && !row.Defined,
 		}
 	}
 	found, sample = map[classify.Table][]*postgres.Relation{}, []*postgres.Relation{}

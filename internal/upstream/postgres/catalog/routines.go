@@ -29,12 +29,14 @@ WITH lasting AS (
 SELECT json_build_object(
 	'Version', current_setting('server_version_num')::int,
 	'Database', current_database(),
+	'Legacy', current_setting('server_encoding') <> 'UTF8',
 	'Closed', ARRAY(SELECT nspname FROM lasting WHERE NOT has_schema_privilege(oid, 'USAGE')),
 	'Stamp', (SELECT concat_ws(' ', version(), count(*), sum(hashtextextended(version, 0))) FROM versions))`
 
 type state struct {
 	Version  int
 	Database string
+	Legacy   bool
 	Closed   []string
 	Stamp    string
 }
