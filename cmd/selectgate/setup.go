@@ -12,7 +12,7 @@ import (
 )
 
 func setupCommands() []*cobra.Command {
-	return []*cobra.Command{initCommand(), checkCommand(), versionCommand()}
+	return []*cobra.Command{serveCommand(), demoCommand(), initCommand(), checkCommand(), versionCommand()}
 }
 
 // An upstreamSource holds the flags that describe a gateway by one DSN.
