@@ -1,5 +1,172 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
 
-func auditCommand() *cobra.Command { return &cobra.Command{Use: "audit"} }
+	"github.com/spf13/cobra"
+
+	"github.com/selectgate/selectgate/internal/evidence"
+	"github.com/selectgate/selectgate/internal/evidence/logfile"
+)
+
+func auditCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "audit",
+		Short:   "Read, export and verify the audit log, whether or not the gateway runs",
+		Example: "  selectgate audit export --since 90d --agent wren --format html --output report.html",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(auditTailCommand(), auditExportCommand(), auditVerifyCommand(), auditCheckpointCommand(), auditKeyCommand())
+	return cmd
+}
+
+// logFlags gives a command the two ways of naming a log, and returns what finds its state folder.
+func logFlags(cmd *cobra.Command) func() (string, error) {
+	source := configFlag(cmd)
+	dir := cmd.Flags().String("state-dir", "", "read the log in the state folder `DIR`, such as a copy, with no configuration")
+	return func() (string, error) {
+		switch {
+		case *dir == "":
+			return source.stateDir()
+		case cmd.Flags().Changed("config"):
+			return "", usagef("give --config or --state-dir, not both")
+		}
+		return *dir, nil
+	}
+}
+
+// filterFlags gives a command the flags that select calls and events, and returns what reads them.
+func filterFlags(cmd *cobra.Command, period bool) func(events bool) (evidence.Filter, error) {
+	var filter evidence.Filter
+	var since, until string
+	flags := cmd.Flags()
+	if period {
+		flags.StringVar(&since, "since", "", "from `TIME`: a date in UTC, RFC 3339 with its zone, or an age such as 24h or 90d")
+		flags.StringVar(&until, "until", "", "before `TIME`; a date includes that day")
+	}
+	flags.StringArrayVar(&filter.Agents, "agent", nil, "only the agent `NAME`; this and the other names can be repeated")
+	flags.StringArrayVar(&filter.Principals, "principal", nil, "only on behalf of `WHO`")
+	flags.StringArrayVar(&filter.Databases, "database", nil, "only the database `KEY`")
+	flags.StringArrayVar(&filter.Sessions, "session", nil, "only the session `ID`")
+	flags.StringArrayVar(&filter.Tables, "table", nil, "only calls that name `TABLE`: orders, public.orders or public.*")
+	flags.StringVar(&filter.Verdict, "verdict", "", "only calls whose `VERDICT` is allowed, or refused")
+	flags.BoolVar(&filter.Prepares, "prepares", false, "add the statements that were prepared without an error")
+	return func(events bool) (_ evidence.Filter, err error) {
+		now := time.Now()
+		if flags.Changed("since") {
+			if filter.Since, err = evidence.ParseTime(since, now, false); err != nil {
+				return filter, usagef("--since: %w", err)
+			}
+		}
+		if flags.Changed("until") {
+			if filter.Until, err = evidence.ParseTime(until, now, true); err != nil {
+				return filter, usagef("--until: %w", err)
+			}
+		}
+		switch {
+		case flags.Changed("verdict") && filter.Verdict != evidence.Allowed && filter.Verdict != evidence.Refused:
+			return filter, usagef("--verdict is allowed or refused, not %q", filter.Verdict)
+		case !filter.Until.IsZero() && !filter.Since.Before(filter.Until):
+			return filter, usagef("--since is not before --until (%s)", &evidence.Filter{Since: filter.Since, Until: filter.Until})
+		case events && (len(filter.Tables) > 0 || filter.Verdict != "" || filter.Prepares):
+			return filter, usagef("--table, --verdict and --prepares select calls, and do not go with --events")
+		}
+		return filter, nil
+	}
+}
+
+// progressOn returns a function that shows progress if w is a terminal, and one that erases it.
+func progressOn(w io.Writer) (show func(done, total int64), erase func()) {
+	if !isCharDevice(w) {
+		return nil, func() {}
+	}
+	last, shown := time.Now(), false
+	show = func(done, total int64) {
+		if time.Since(last) > 200*time.Millisecond {
+			last, shown = time.Now(), true
+			fmt.Fprintf(w, "\rReading the log: %d%% of %d MB", done*100/total, total/1e6)
+		}
+	}
+	return show, func() {
+		if shown {
+			fmt.Fprint(w, "\r\x1b[K")
+		}
+	}
+}
+
+func isCharDevice(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	if !ok {
+		return false
+	}
+	info, err := file.Stat()
+	return err == nil && info.Mode()&os.ModeCharDevice != 0
+}
+
+func auditCheckpointCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "checkpoint",
+		Short: "Print the latest signed checkpoint",
+		Long: "Print the latest signed checkpoint. Kept on another machine, it lets `audit verify --checkpoint`\n" +
+			"show that the log has since been neither cut short nor rewritten.",
+		Example: "  selectgate audit checkpoint > checkpoint.txt",
+		Args:    cobra.NoArgs,
+	}
+	stateDir := logFlags(cmd)
+	asJSON := cmd.Flags().Bool("json", false, "print JSON")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		dir, err := stateDir()
+		if err != nil {
+			return err
+		}
+		snapshot, err := evidence.SnapSigned(cmd.Context(), dir)
+		if err != nil {
+			return err
+		}
+		checkpoint, err := snapshot.Published()
+		if err != nil {
+			return err
+		} else if *asJSON {
+			return printJSON(cmd.OutOrStdout(), checkpoint)
+		}
+		_, err = io.WriteString(cmd.OutOrStdout(), checkpoint.Note)
+		return err
+	}
+	return cmd
+}
+
+func auditKeyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "key",
+		Short:   "Print the public key that verifies the log and its bundles",
+		Example: "  selectgate audit key > audit.pub",
+		Args:    cobra.NoArgs,
+	}
+	stateDir := logFlags(cmd)
+	asJSON := cmd.Flags().Bool("json", false, "print JSON")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		dir, err := stateDir()
+		if err != nil {
+			return err
+		}
+		snapshot, err := logfile.Snap(dir)
+		if errors.Is(err, logfile.ErrNoLog) {
+			return fmt.Errorf("%w; the gateway makes the key when it first starts", err)
+		} else if err != nil {
+			return err
+		}
+		if _, err := snapshot.Published(); err != nil {
+			return err
+		} else if *asJSON {
+			return printJSON(cmd.OutOrStdout(), map[string]string{"key": snapshot.PublicKey})
+		}
+		_, err = fmt.Fprintln(cmd.OutOrStdout(), snapshot.PublicKey)
+		return err
+	}
+	return cmd
+}

@@ -1,0 +1,140 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/selectgate/selectgate/audit"
+	"github.com/selectgate/selectgate/internal/admin"
+	"github.com/selectgate/selectgate/internal/evidence"
+	"github.com/selectgate/selectgate/internal/evidence/export"
+	"github.com/selectgate/selectgate/internal/evidence/logfile"
+)
+
+type auditExport struct {
+	export.Options
+	output, bundle string
+	filter         evidence.Filter
+	stateDir       string
+}
+
+func auditExportCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "export",
+		Short: "Export calls or events as data, as a report, or as a bundle that an auditor can verify",
+		Long: "Export calls or events. All times are UTC. What is read is also verified: from a damaged log,\n" +
+			"all that is readable is exported and the status is 1.",
+		Example: `  selectgate audit export --since 24h --verdict refused
+  selectgate audit export --since 2026-01-01 --until 2026-03-31 --format html --output q1.html
+  selectgate audit export --agent wren --bundle wren.bundle`,
+		Args: cobra.NoArgs,
+	}
+	var job auditExport
+	stateDir, filter, flags := logFlags(cmd), filterFlags(cmd, true), cmd.Flags()
+	flags.StringVar(&job.Format, "format", "jsonl", "the `FORMAT`: "+strings.Join(export.Formats, ", "))
+	flags.StringVarP(&job.output, "output", "o", "", "write to `FILE`, not to standard output")
+	flags.StringVar(&job.bundle, "bundle", "", "write the stored records, their proofs and a signed checkpoint to `FILE`")
+	flags.BoolVar(&job.Events, "events", false, "export logins, configuration changes and operators' actions in place of calls")
+	flags.BoolVar(&job.Redact, "redact", false, "remove literals and parameters")
+	asJSON := flags.Bool("json", false, "the same as --format jsonl")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		switch bundling := flags.Changed("bundle"); {
+		case !slices.Contains(export.Formats, job.Format):
+			return usagef("--format is one of %s, not %q", strings.Join(export.Formats, ", "), job.Format)
+		case *asJSON && job.Format != "jsonl":
+			return usagef("--json does not go with --format %s", job.Format)
+		case bundling && job.Redact:
+			return usagef("a bundle cannot be redacted, since its proofs are of the records as stored; set audit.literals: redact to store them so")
+		case bundling && (job.bundle == "" || flags.Changed("format") || flags.Changed("output")):
+			return usagef("--bundle takes a file's name and has its own format; leave out --format and --output")
+		}
+		if job.filter, err = filter(job.Events); err != nil {
+			return err
+		}
+		if job.stateDir, err = stateDir(); err != nil {
+			return err
+		}
+		return job.run(cmd)
+	}
+	return cmd
+}
+
+func (e *auditExport) run(cmd *cobra.Command) error {
+	snapshot, err := logfile.Snap(e.stateDir)
+	if err != nil {
+		return err
+	}
+	return export.ToFile(cmp.Or(e.bundle, e.output), cmd.OutOrStdout(), snapshot.Dir, func(out io.Writer) error {
+		e.record(cmd)
+		show, erase := progressOn(cmd.ErrOrStderr())
+		if isCharDevice(out) {
+			show = nil
+		}
+		scan := evidence.Scan{Filter: e.filter, Progress: show}
+		if e.bundle != "" {
+			return e.writeBundle(cmd, out, scan, erase)
+		}
+		count, log, err := export.Write(cmd.Context(), out, snapshot, scan, e.Options)
+		if erase(); err != nil {
+			return err
+		}
+		noun := "call"
+		if e.Events && e.Format != "html" {
+			noun = "event"
+		}
+		fmt.Fprintf(cmd.ErrOrStderr(), "Exported %s%s. Times are UTC.\n", export.Plural(count, noun), e.selection())
+		if log.Damage != nil {
+			return export.Keep(fmt.Errorf("the log is damaged, so the export may be wrong or incomplete: %s", export.Printable(log.Damage.Error())))
+		}
+		return nil
+	})
+}
+
+func (e *auditExport) writeBundle(cmd *cobra.Command, out io.Writer, scan evidence.Scan, erase func()) error {
+	snapshot, err := evidence.SnapSigned(cmd.Context(), e.stateDir)
+	if err != nil {
+		return err
+	}
+	bundle, log, err := evidence.WriteBundle(cmd.Context(), out, snapshot, scan, e.Events)
+	if erase(); err != nil {
+		return err
+	}
+	notes := cmd.ErrOrStderr()
+	fmt.Fprintf(notes, "Bundled %s and %s%s. To check it:\n  selectgate audit verify --bundle %s --key %s\n",
+		export.Plural(bundle.Calls, "call"), export.Plural(bundle.Events, "event"), e.selection(), e.bundle, log.Key)
+	if newer := log.End - bundle.Checkpoint.Size; newer > 0 {
+		fmt.Fprintf(notes, "Left out, as newer than the latest checkpoint: %s.\n", export.Plural(newer, "record"))
+	}
+	return nil
+}
+
+func (e *auditExport) selection() string {
+	if words := e.filter.String(); words != "" {
+		return " (" + export.Printable(words) + ")"
+	}
+	return ""
+}
+
+// record asks a running gateway to note the export, before any of it is written.
+func (e *auditExport) record(cmd *cobra.Command) {
+	details := map[string]string{
+		"format": e.Format, "selection": cmp.Or(e.filter.String(), "all"), "output": cmp.Or(e.bundle, e.output, "-"),
+		"events": strconv.FormatBool(e.Events), "redact": strconv.FormatBool(e.Redact),
+	}
+	if e.bundle != "" {
+		details["format"] = "bundle"
+	}
+	switch err := admin.Record(cmd.Context(), e.stateDir, audit.Event{Type: "export", Details: details}); {
+	case errors.Is(err, admin.ErrNotRunning):
+		fmt.Fprintln(cmd.ErrOrStderr(), "The gateway is not running here, so this export is not recorded in the log.")
+	case err != nil:
+		fmt.Fprintf(cmd.ErrOrStderr(), "This export is not recorded in the log: %v\n", err)
+	}
+}

@@ -1,0 +1,163 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/mod/sumdb/note"
+
+	"github.com/selectgate/selectgate/internal/evidence"
+	"github.com/selectgate/selectgate/internal/evidence/export"
+	"github.com/selectgate/selectgate/internal/evidence/logfile"
+)
+
+func auditVerifyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "verify",
+		Short: "Check the log or a bundle against its signatures; the status is 1 on any damage",
+		Example: `  selectgate audit verify
+  selectgate audit verify --checkpoint kept-elsewhere.txt --key audit.pub
+  selectgate audit verify --bundle wren.bundle --key audit.pub`,
+		Args: cobra.NoArgs,
+	}
+	stateDir, flags := logFlags(cmd), cmd.Flags()
+	checkpoint := flags.String("checkpoint", "", "also require that the log extends the checkpoint in `FILE`")
+	bundle := flags.String("bundle", "", "check the bundle in `FILE`, not a log; needs --key and no configuration")
+	keyFlag := flags.String("key", "", "the `PUBLIC_KEY` that 'audit key' prints, or a file that holds it")
+	asJSON := flags.Bool("json", false, "print JSON")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		var trust logfile.Trust
+		var key note.Verifier
+		if flags.Changed("key") {
+			if trust.Key, key, err = readPublicKey(*keyFlag); err != nil {
+				return err
+			}
+		}
+		switch bundling := flags.Changed("bundle"); {
+		case bundling && key == nil:
+			return usagef("--bundle needs --key: get the output of `selectgate audit key` by another route than the bundle")
+		case bundling && flags.Changed("checkpoint"):
+			return usagef("--checkpoint is for a log; a bundle holds its own")
+		case bundling:
+			return verifyBundle(cmd, *bundle, key, *asJSON)
+		case flags.Changed("checkpoint"):
+			if trust.Checkpoint, err = logfile.ReadCheckpoint(*checkpoint); err != nil {
+				return fmt.Errorf("--checkpoint: %w", err)
+			}
+		}
+		dir, err := stateDir()
+		if err != nil {
+			return err
+		}
+		return verifyLog(cmd, dir, trust, *asJSON)
+	}
+	return cmd
+}
+
+func readPublicKey(arg string) (text string, key note.Verifier, err error) {
+	text = strings.TrimSpace(arg)
+	if content, err := logfile.ReadSmall(arg); err == nil {
+		text = strings.TrimSpace(strings.TrimPrefix(content, "\ufeff"))
+	}
+	if key, err = note.NewVerifier(text); err != nil {
+		// The argument is not repeated, since it may be the private key.
+		return "", nil, usagef("--key is neither a public key nor a readable file that holds one; `selectgate audit key` prints it")
+	}
+	return text, key, nil
+}
+
+func verifyLog(cmd *cobra.Command, stateDir string, trust logfile.Trust, asJSON bool) error {
+	snapshot, err := logfile.Snap(stateDir)
+	if err != nil {
+		return err
+	}
+	show, erase := progressOn(cmd.ErrOrStderr())
+	log, err := (&evidence.Scan{Trust: trust, Progress: show}).Run(cmd.Context(), snapshot)
+	if erase(); err != nil {
+		return err
+	}
+	if asJSON {
+		err = printJSON(cmd.OutOrStdout(), struct {
+			Verified bool `json:"verified"`
+			logfile.Summary
+		}{log.Damage == nil, log})
+	} else {
+		_, err = io.WriteString(cmd.OutOrStdout(), describeLog(&log, trust))
+	}
+	if err == nil && log.Damage != nil {
+		return errReported
+	}
+	return err
+}
+
+func describeLog(log *logfile.Summary, trust logfile.Trust) string {
+	if log.Damage != nil {
+		return "DAMAGED: " + export.Printable(log.Damage.Error()) + "\n"
+	}
+	var text strings.Builder
+	fmt.Fprintf(&text, "Verified: %s with %s in %s, from %s to %s.\nKey: %s\n", export.Plural(log.End-log.First, "record"),
+		export.Plural(log.Calls, "call"), export.Plural(int64(log.Files), "file"), export.Printable(log.Earliest), export.Printable(log.Latest), export.Printable(log.Key))
+	if log.First > 0 {
+		fmt.Fprintf(&text, "Retention has removed the first %s.\n", export.Plural(log.First, "record"))
+	}
+	if unsigned := log.End - log.Signed; unsigned > 0 {
+		fmt.Fprintf(&text, "Not signed yet, and checked by checksum only: the last %s.\n", export.Plural(unsigned, "record"))
+	}
+	if log.TornBytes > 0 {
+		fmt.Fprintln(&text, "The last line is unfinished: it is being written, or was torn by a crash and is removed at the next start.")
+	}
+	if log.Recoveries > 0 {
+		fmt.Fprintf(&text, "Crashes or failed writes noted: %d. See \"recovered\" in `selectgate audit export --events`.\n", log.Recoveries)
+	}
+	if trust.Checkpoint != "" {
+		fmt.Fprintln(&text, "The log extends the checkpoint given.")
+	} else {
+		fmt.Fprintln(&text, "Only a checkpoint kept elsewhere (--checkpoint) can rule out that the log was rolled back or signed anew.")
+	}
+	return text.String()
+}
+
+func verifyBundle(cmd *cobra.Command, path string, key note.Verifier, asJSON bool) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	out := cmd.OutOrStdout()
+	bundle, err := evidence.VerifyBundle(cmd.Context(), file, key)
+	if errors.Is(err, evidence.ErrBadBundle) {
+		if asJSON {
+			_ = printJSON(out, map[string]any{"verified": false, "error": err.Error()}) // the status is 1 either way
+		} else {
+			fmt.Fprintf(out, "DAMAGED: %s\n", export.Printable(err.Error()))
+		}
+		return errReported
+	} else if err != nil {
+		return err
+	}
+	if asJSON {
+		return printJSON(out, struct {
+			Verified bool `json:"verified"`
+			Complete bool `json:"complete"`
+			evidence.BundleSummary
+		}{true, bundle.Omitted == 0, bundle})
+	}
+	fmt.Fprintf(out, "Verified: the bundle's %s, with %s and %s, are unchanged parts of the log %s, as signed at %s.\n",
+		export.Plural(bundle.Records, "record"), export.Plural(bundle.Calls, "call"), export.Plural(bundle.Events, "event"),
+		export.Printable(bundle.Checkpoint.Origin), bundle.Checkpoint.Time.Format(time.RFC3339))
+	if bundle.Records > 0 {
+		fmt.Fprintf(out, "They run from %s to %s.\n", export.Printable(bundle.Earliest), export.Printable(bundle.Latest))
+	}
+	if bundle.Omitted == 0 {
+		_, err = fmt.Fprintln(out, "Nothing was left out up to that signature. (A filtered bundle would prove only what is in it.)")
+		return err
+	}
+	_, err = fmt.Fprintf(out, "This bundle is filtered. It proves what is in it, not that nothing was left out: it omits %s.\n"+
+		"The exporter describes it as: %s. Nothing proves that description.\n", export.Plural(bundle.Omitted, "record"), export.Printable(bundle.Selection))
+	return err
+}
