@@ -1,10 +1,165 @@
-// Package mysql speaks the MySQL protocol to clients.
+// Package mysql speaks the MySQL protocol to clients, MariaDB's among them.
+//
+// Every packet has a bound, and one switch lists the commands that are served. No packet of a client's
+// is relayed: each becomes a call on the gate, or an error.
 package mysql
 
 import (
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+
+	protocol "github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/gate"
+	"github.com/selectgate/selectgate/internal/mysqlwire"
 	"github.com/selectgate/selectgate/wire"
 )
 
-// Front returns the function that serves one MySQL client. It does not yet let any log in.
-func Front(*gate.Gate) (func(*wire.Conn), error) { return func(*wire.Conn) {}, nil }
+// Front returns the function that serves one MySQL client, from its greeting to its last command.
+func Front(g *gate.Gate) (func(*wire.Conn), error) {
+	// Ids start far above those of a server's threads, since KILL QUERY takes either, and stay
+	// below 2³¹, since some drivers keep them signed.
+	const firstID = 1 << 30
+	var connections atomic.Uint32
+	return func(conn *wire.Conn) {
+		if c := logIn(g, conn, firstID+connections.Add(1)%firstID); c != nil {
+			defer c.session.Close()
+			c.serve()
+		}
+	}, nil
+}
+
+// A client is a connection that has logged in.
+type client struct {
+	session *gate.MySQLSession
+	in      *mysqlwire.Reader
+	out     *mysqlwire.Writer
+
+	statements map[uint32]*statement
+	lastID     uint32
+	// longBytes counts the parameters that have come ahead of their executions, over all statements.
+	longBytes int64
+}
+
+const (
+	readBuffer  = 4 << 10
+	writeBuffer = 16 << 10
+	// framing is room in a packet for what max_statement_bytes does not count: at most, the types and
+	// lengths of 65,535 parameters.
+	framing = 512 << 10
+)
+
+func (c *client) serve() {
+	for c.out.Flush() == nil {
+		c.in.Sequence = 0
+		packet, size, err := c.in.Packet(c.session.MaxStatementBytes() + framing)
+		if err != nil {
+			c.lastWords(err)
+			return
+		}
+		if size > 0 && packet[0] == protocol.COM_QUIT {
+			return
+		}
+		c.out.Sequence = c.in.Sequence
+		if err = c.command(packet, size); err == nil {
+			continue
+		}
+		c.out.Fail(mysqlwire.ErrorFor(err))
+		if c.session.Ended() != nil || errors.Is(err, gate.ErrClientGone) {
+			_ = c.out.Flush() // the connection ends either way
+			return
+		}
+	}
+}
+
+// lastWords says why no more is read, in the form of an answer to the client's next command.
+func (c *client) lastWords(err error) {
+	failure := framingError(err)
+	if reason := c.session.Ended(); reason != nil {
+		failure = mysqlwire.ErrorFor(reason)
+	}
+	if failure != nil {
+		c.out.Sequence = max(c.in.Sequence, 1)
+		c.out.Fail(failure)
+		_ = c.out.Flush() // the connection ends either way
+	}
+}
+
+// framingError returns the error for a read that failed by the client's fault, or nil for any other.
+func framingError(err error) *mysqlwire.Error {
+	switch {
+	case errors.Is(err, mysqlwire.ErrOutOfOrder):
+		return mysqlwire.Errorf(protocol.ER_NET_PACKETS_OUT_OF_ORDER, "selectgate: %v; is this a MySQL client?", err)
+	case errors.Is(err, mysqlwire.ErrTooLarge):
+		return mysqlwire.Errorf(protocol.ER_NET_PACKET_TOO_LARGE, "selectgate: %v", err)
+	default:
+		return nil
+	}
+}
+
+// command serves one packet, of which it may have only the start. It writes the answer, unless that is an error.
+func (c *client) command(packet []byte, size int64) error {
+	if size == 0 {
+		return c.refuse("an empty packet", "send a command")
+	}
+	// dropped is how much of the packet was over the limit.
+	command, body, dropped := packet[0], packet[1:], size-int64(len(packet))
+	switch command {
+	case protocol.COM_STMT_EXECUTE:
+		return c.execute(mysqlwire.Parse(body), dropped)
+	case protocol.COM_STMT_SEND_LONG_DATA: // this and the next have no answer, not even an error
+		c.longData(mysqlwire.Parse(body), dropped)
+		return nil
+	case protocol.COM_STMT_CLOSE:
+		c.closeStatement(mysqlwire.Parse(body))
+		return nil
+	}
+	if dropped > 0 {
+		return c.session.Refuse(string(body), size-1, nil)
+	}
+	switch command {
+	case protocol.COM_QUERY:
+		return c.session.Query(string(body), c.out)
+	case protocol.COM_INIT_DB:
+		return c.session.UseDatabase(string(body), c.out)
+	case protocol.COM_FIELD_LIST:
+		table, pattern, _ := strings.Cut(string(body), "\x00")
+		return c.session.FieldList(table, pattern, c.out)
+	case protocol.COM_STATISTICS:
+		return c.session.Statistics(c.out)
+	case protocol.COM_PING:
+		return c.ok(c.session.Ping())
+	case protocol.COM_RESET_CONNECTION:
+		return c.ok(c.reset())
+	case protocol.COM_STMT_PREPARE:
+		return c.prepare(string(body))
+	case protocol.COM_STMT_FETCH:
+		return c.fetch(mysqlwire.Parse(body))
+	case protocol.COM_STMT_RESET:
+		return c.ok(c.resetStatement(mysqlwire.Parse(body)))
+	// The log gets the name of a refused command and none of its body, which can hold a password.
+	case protocol.COM_CHANGE_USER:
+		return c.refuse("COM_CHANGE_USER", "connect again, or use COM_RESET_CONNECTION")
+	case protocol.COM_SET_OPTION:
+		return c.refuse("COM_SET_OPTION", "ask for multi-statements when connecting")
+	case protocol.COM_PROCESS_KILL:
+		return c.refuse("COM_PROCESS_KILL", "use KILL QUERY")
+	default:
+		return c.refuse(fmt.Sprintf("command 0x%02x", command), "send reads as queries or prepared statements")
+	}
+}
+
+func (c *client) ok(err error) error {
+	if err == nil {
+		c.out.End(mysqlwire.End{Status: c.session.Status()})
+	}
+	return err
+}
+
+func (c *client) refuse(what, advice string) error {
+	label := "/* " + what + " */"
+	return c.session.Refuse(label, int64(len(label)), classify.Refuse(classify.RuleStatement, "%s is not allowed; %s", what, advice))
+}

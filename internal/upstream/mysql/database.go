@@ -2,16 +2,15 @@ package mysql
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/go-mysql-org/go-mysql/client"
-	protocol "github.com/go-mysql-org/go-mysql/mysql"
 	"go.uber.org/zap"
 
 	"github.com/selectgate/selectgate/internal/dsn"
@@ -24,11 +23,17 @@ type Database struct {
 	catalog *catalog.Catalog
 	target  atomic.Pointer[dsn.Target]
 	version atomic.Pointer[string] // from the latest greeting
+	// killing is read-locked by each kill that runs in the background, so that Close can wait for them.
+	killing sync.RWMutex
+
+	// probing has room for one: whoever is connecting to learn the version. It guards probedAt.
+	probing  chan struct{}
+	probedAt time.Time
 }
 
 // Open makes no connection, so it works while the server is down.
 func Open(target dsn.Target, log *zap.Logger) *Database {
-	d := &Database{log: log}
+	d := &Database{log: log, probing: make(chan struct{}, 1)}
 	d.Retarget(target)
 	d.catalog = catalog.New(target.Database, func(ctx context.Context) (*client.Conn, error) { return d.dial(ctx) })
 	return d
@@ -38,7 +43,11 @@ func Open(target dsn.Target, log *zap.Logger) *Database {
 func (d *Database) Retarget(target dsn.Target) { d.target.Store(&target) }
 
 // Close ends the catalog's connection. Each session ends its own.
-func (d *Database) Close() { d.catalog.Close() }
+func (d *Database) Close() {
+	d.killing.Lock()
+	defer d.killing.Unlock()
+	d.catalog.Close()
+}
 
 func (d *Database) dial(ctx context.Context, options ...client.Option) (*client.Conn, error) {
 	conn, err := dial(ctx, *d.target.Load(), options...)
@@ -62,24 +71,32 @@ func (d *Database) aside(ctx context.Context, work func(*client.Conn) error) err
 	return err
 }
 
+// probePause keeps clients that have not logged in from making the gateway hammer a server that is down.
+const probePause = 250 * time.Millisecond
+
 // Version returns the version in the server's latest greeting. It connects only if there has been
 // none, and returns "" if that fails.
 func (d *Database) Version(ctx context.Context) string {
-	if d.version.Load() == nil && d.aside(ctx, func(*client.Conn) error { return nil }) != nil {
-		return ""
+	if d.version.Load() == nil {
+		d.probe(ctx)
 	}
-	return *d.version.Load()
+	if version := d.version.Load(); version != nil {
+		return *version
+	}
+	return ""
 }
 
-// kill sends KILL QUERY or KILL CONNECTION for one of the gateway's own threads.
-func (d *Database) kill(ctx context.Context, what string, thread uint32) error {
-	return d.aside(ctx, func(conn *client.Conn) error {
-		_, err := conn.Execute("KILL " + what + " " + strconv.FormatUint(uint64(thread), 10))
-		if failure, ok := errors.AsType[*protocol.MyError](err); ok && failure.Code == protocol.ER_NO_SUCH_THREAD {
-			return nil
-		}
-		return err
-	})
+func (d *Database) probe(ctx context.Context) {
+	select {
+	case d.probing <- struct{}{}:
+		defer func() { <-d.probing }()
+	case <-ctx.Done():
+		return
+	}
+	if d.version.Load() == nil && time.Since(d.probedAt) > probePause {
+		_ = d.aside(ctx, func(*client.Conn) error { return nil }) // the login that follows logs the cause
+		d.probedAt = time.Now()
+	}
 }
 
 // readingPrivileges are those that let a login look and nothing more.

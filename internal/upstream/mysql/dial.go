@@ -68,8 +68,8 @@ func logIn(ctx context.Context, target dsn.Target, config *tls.Config, options [
 		c.UnsetCapability(protocol.CLIENT_QUERY_ATTRIBUTES)
 		c.SetAttributes(map[string]string{"program_name": "selectgate"})
 		c.SetTLSConfig(config)
-		c.BufferSize = 4096
-		return nil
+		c.BufferSize = writeBuffer
+		return c.SetCollation("utf8mb4_general_ci") // the default is one that MariaDB does not know
 	}
 	return client.ConnectWithDialer(ctx, network, address, target.User, string(target.Password), target.Database,
 		func(context.Context, string, string) (net.Conn, error) { return wrapped, nil },

@@ -1,0 +1,182 @@
+package mysql
+
+import (
+	"encoding/json"
+	"errors"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	protocol "github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/internal/mysqlwire"
+)
+
+var errNoEstimate = classify.Refuse(classify.RuleCost, "the planner gives no estimate for this statement, so max_cost cannot be checked; write it as a plain SELECT")
+
+// hasSource matches every query that has anything to scan, and some that do not.
+var hasSource = regexp.MustCompile(`(?i)from|table`)
+
+// checkCost asks the planner about a statement, and refuses it if that is over max_cost.
+func (c *Conn) checkCost(j *job) error {
+	// Passing over a query with no source also keeps EXPLAIN from changing what FOUND_ROWS() says.
+	if j.run.Limits.MaxCost <= 0 || !hasSource.MatchString(j.Plan) {
+		return nil
+	}
+	explain, estimate := "EXPLAIN FORMAT=JSON ", plannerCost
+	if c.link.mariadb {
+		explain, estimate = "EXPLAIN ", rowsExamined
+	}
+	var plan *table
+	_, err := c.exchange(j.run, func(l *link) (_ mysqlwire.End, err error) {
+		plan, err = c.explain(l, j, explain+j.Plan)
+		l.disturbed = true
+		return mysqlwire.End{}, err
+	})
+	if failure, ok := errors.AsType[*mysqlwire.Error](err); ok && failure.Code == protocol.ER_VIEW_NO_EXPLAIN {
+		return classify.Refuse(classify.RuleCost, "max_cost cannot be checked, because the gateway's login may not EXPLAIN this view; ask the DBA to grant it SHOW VIEW")
+	}
+	if err != nil { // such as a misspelt column, which the statement itself would meet too
+		return err
+	}
+	cost, ok := estimate(plan)
+	if !ok {
+		return errNoEstimate
+	}
+	return j.run.CheckCost(cost)
+}
+
+// explain returns a plan, which is empty if the statement's parameters do not fit the query.
+func (c *Conn) explain(l *link, j *job, text string) (*table, error) {
+	if j.prepared == nil {
+		return l.readTable(l.out.Command(protocol.COM_QUERY, text), false)
+	}
+	d, err := c.prepareIn(l, j.prepared.database, text)
+	if err != nil {
+		return nil, err
+	}
+	defer l.forget(d.id)
+	if len(d.params) != len(j.execution.Params) {
+		return &noRows, nil
+	}
+	return l.readTable(l.out.Execute(d.id, mysqlwire.Execution{Params: j.execution.Params}), true)
+}
+
+// plannerCost reads MySQL's plan, in either version of its JSON format.
+func plannerCost(plan *table) (float64, bool) {
+	var root map[string]any
+	if len(plan.rows) != 1 || json.Unmarshal(plan.rows[0][0].Data, &root) != nil {
+		return 0, false
+	}
+	if root["query_block"] != nil {
+		return blockCost(root, 1), true
+	}
+	return largestTotal(root), root["operation"] != nil || root["query_plan"] != nil
+}
+
+// blockCost adds up the query blocks of version 1, whose own costs leave out their subqueries. One
+// that depends on the block around it counts once for each row of that, of which there are outer.
+func blockCost(node any, outer float64) (cost float64) {
+	switch node := node.(type) {
+	case []any:
+		for _, item := range node {
+			cost += blockCost(item, outer)
+		}
+	case map[string]any:
+		block, isBlock := node["query_block"].(map[string]any)
+		if !isBlock {
+			for _, child := range node {
+				cost += blockCost(child, outer)
+			}
+			return cost
+		}
+		info, _ := block["cost_info"].(map[string]any)
+		cost = numberIn(info["query_cost"]) + blockCost(block, max(rowsProduced(block), 1))
+		if node["dependent"] == true {
+			cost *= outer
+		}
+	}
+	return cost
+}
+
+// rowsProduced returns the most rows that any step of a block's own join yields.
+func rowsProduced(node any) (rows float64) {
+	switch node := node.(type) {
+	case []any:
+		for _, item := range node {
+			rows = max(rows, rowsProduced(item))
+		}
+	case map[string]any:
+		rows = numberIn(node["rows_produced_per_join"])
+		for key, child := range node {
+			if key != "query_block" {
+				rows = max(rows, rowsProduced(child))
+			}
+		}
+	}
+	return rows
+}
+
+// largestTotal reads version 2, where a step's cost includes its inputs but not its subqueries.
+func largestTotal(node any) (cost float64) {
+	switch node := node.(type) {
+	case []any:
+		for _, item := range node {
+			cost = max(cost, largestTotal(item))
+		}
+	case map[string]any:
+		cost = numberIn(node["estimated_total_cost"])
+		for _, child := range node {
+			cost = max(cost, largestTotal(child))
+		}
+	}
+	return cost
+}
+
+// numberIn reads a number that a plan gives with or without quotes. Anything else is zero.
+func numberIn(value any) (number float64) {
+	switch value := value.(type) {
+	case float64:
+		number = value
+	case string:
+		number, _ = strconv.ParseFloat(value, 64)
+	}
+	return number
+}
+
+// rowsExamined stands in for a cost on MariaDB, whose plans have none. In a join each table is read
+// once for each row of those before it, and a dependent subquery once for each row of the query around it.
+func rowsExamined(plan *table) (total float64, ok bool) {
+	column := func(name string) int {
+		return slices.IndexFunc(plan.columns, func(c mysqlwire.Column) bool { return c.Name() == name })
+	}
+	id, kind, rows := column("id"), column("select_type"), column("rows")
+	if min(id, kind, rows) < 0 || len(plan.rows) == 0 {
+		return 0, false
+	}
+	joined := map[string]float64{} // by the id of each SELECT
+	outer := 1.0                   // a plan does not say which query is around a subquery, so this is the largest so far
+	for _, row := range plan.rows {
+		query, selectType := row[id].Text(), row[kind].Text()
+		dependent := strings.HasPrefix(selectType, "DEPENDENT") || strings.HasPrefix(selectType, "UNCACHEABLE")
+		if joined[query] == 0 {
+			if joined[query] = 1; dependent {
+				joined[query] = outer
+			}
+		}
+		count, _, _ := strings.Cut(row[rows].Text(), " ") // a rowid filter adds a percentage
+		if count != "" {
+			n, err := strconv.ParseFloat(count, 64)
+			if err != nil {
+				return 0, false
+			}
+			joined[query] *= max(n, 1)
+		}
+		if total += joined[query]; !dependent {
+			outer = max(outer, joined[query])
+		}
+	}
+	return total, true
+}

@@ -1,0 +1,74 @@
+package mysql
+
+import (
+	"bytes"
+	"cmp"
+
+	protocol "github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/selectgate/selectgate/internal/mysqlwire"
+)
+
+// A response is a client's answer to the greeting.
+type response struct {
+	capabilities                        uint32
+	collation                           byte
+	user, database, plugin, application string
+	proof                               []byte
+}
+
+func (r *response) has(capability uint32) bool { return r.capabilities&capability != 0 }
+
+// fixedPart is the size of the fields that every response starts with, and all of a request for TLS.
+const fixedPart = 32
+
+func asksForTLS(packet []byte) bool {
+	f := mysqlwire.Parse(packet)
+	return len(packet) == fixedPart && f.Uint32()&protocol.CLIENT_SSL != 0
+}
+
+func parseResponse(packet []byte) (response, error) {
+	f := mysqlwire.Parse(packet)
+	r := response{capabilities: f.Uint32() & offered, plugin: protocol.AUTH_NATIVE_PASSWORD}
+	if f.Err() == nil && !r.has(protocol.CLIENT_PROTOCOL_41) {
+		return r, mysqlwire.Errorf(protocol.ER_NOT_SUPPORTED_AUTH_MODE, "selectgate: the client does not speak protocol 4.1; use a newer one")
+	}
+	f.Uint32() // the largest packet that the client takes, which servers ignore
+	r.collation = f.Byte()
+	f.Bytes(23)
+	r.user = string(f.Terminated())
+	if r.has(protocol.CLIENT_PLUGIN_AUTH_LENENC_CLIENT_DATA) {
+		r.proof = f.Counted()
+	} else {
+		r.proof = f.Bytes(f.Uint(1))
+	}
+	// Clients set the flags of the remaining fields and then leave them out, and servers put up with that.
+	if r.has(protocol.CLIENT_CONNECT_WITH_DB) && f.Len() > 0 {
+		r.database = string(f.Terminated())
+	}
+	if r.has(protocol.CLIENT_PLUGIN_AUTH) && f.Len() > 0 {
+		r.plugin = string(f.Terminated())
+	}
+	if r.has(protocol.CLIENT_CONNECT_ATTRS) && f.Len() > 0 {
+		var err error
+		if r.application, err = applicationIn(f.Counted()); err != nil {
+			return r, err
+		}
+	}
+	return r, f.Err()
+}
+
+// applicationIn finds the program's name among a client's attributes, or failing that its driver's.
+func applicationIn(attributes []byte) (string, error) {
+	var program, driver string
+	f := mysqlwire.Parse(attributes)
+	for f.Len() > 0 {
+		switch name, value := f.Counted(), f.Counted(); {
+		case bytes.Equal(name, []byte("program_name")):
+			program = string(value)
+		case bytes.Equal(name, []byte("_client_name")):
+			driver = string(value)
+		}
+	}
+	return cmp.Or(program, driver), f.Err()
+}
