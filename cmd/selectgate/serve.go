@@ -87,9 +87,7 @@ func serve(cmd *cobra.Command, cfg *config.Config, asJSON bool) error {
 		case <-cmd.Context().Done():
 			return gateway.Close()
 		case <-hangups:
-			if err := gateway.Reload("SIGHUP"); err != nil {
-				log.Error("not reloaded; the configuration in force stays", zap.Error(err))
-			}
+			_ = gateway.Reload("SIGHUP") // It logs its own failure, and the gateway goes on as it was.
 		}
 	}
 }

@@ -154,7 +154,7 @@ func (d *demo) showLog() error {
 		if len(text) > 40 {
 			text = text[:37] + "..."
 		}
-		table = append(table, []string{call.Call, string(call.Dialect), call.Outcome, fmt.Sprint(call.Rows), text})
+		table = append(table, []string{call.Call, call.Dialect, call.Outcome, fmt.Sprint(call.Rows), text})
 	}
 	if err := d.printTable(table); err != nil {
 		return err

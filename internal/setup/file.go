@@ -19,7 +19,6 @@ state_dir: %[1]s
 listen:
   # Clients on other machines must use TLS.
   %[2]s: %[3]q
-  # metrics: 127.0.0.1:9643
 
 # Unless you name a certificate, a self-signed one is made and kept in state_dir.
 # tls: {cert_file: server.crt, key_file: server.key}
