@@ -94,7 +94,7 @@ func sessionsCommand() *cobra.Command {
 		case err != nil:
 			return err
 		case c.json:
-			return printJSON(c.OutOrStdout(), answer.Sessions)
+			return admin.PrintSessionsJSON(c.OutOrStdout(), answer.Sessions)
 		}
 		return admin.PrintSessions(c.OutOrStdout(), answer.Sessions)
 	}

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"io"
 	"maps"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
+	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/selectgate/selectgate/internal/budget"
@@ -123,6 +125,29 @@ func PrintSessions(w io.Writer, sessions []gate.SessionStatus) error {
 		})
 	}
 	return printTable(w, rows)
+}
+
+// PrintSessionsJSON writes sessions as JSON that is safe on a terminal too. The encoder alone leaves
+// the control characters above ASCII as they are.
+func PrintSessionsJSON(w io.Writer, sessions []gate.SessionStatus) error {
+	var encoded, out strings.Builder
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	if err := encoder.Encode(sessions); err != nil {
+		return err
+	}
+	for _, r := range encoded.String() {
+		if r == '\n' || strconv.IsPrint(r) {
+			out.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&out, `\u%04x`, unit)
+		}
+	}
+	_, err := io.WriteString(w, out.String())
+	return err
 }
 
 // PrintAgents writes one line for each agent and each of its tokens.

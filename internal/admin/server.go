@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -35,6 +36,8 @@ type Server struct {
 	listener *net.UnixListener
 	stop     context.CancelFunc
 	working  sync.WaitGroup
+	// unsaved says why the latest upkeep failed, and is nil if it did not.
+	unsaved atomic.Pointer[string]
 }
 
 // Listen opens the control socket. The caller holds the state folder's lock. reload reads the
@@ -85,17 +88,17 @@ func (s *Server) Close() error {
 }
 
 func (s *Server) keepUp(ctx context.Context) {
-	var failing bool
 	for ctx.Err() == nil {
 		select {
 		case <-time.After(upkeepInterval):
 		case <-ctx.Done():
 		}
 		err := s.gate.Upkeep()
-		if err != nil && !failing {
-			s.log.Error("a restart would lose the latest halts or revocations; retrying", zap.Error(err))
+		if err == nil {
+			s.unsaved.Store(nil)
+		} else if problem := "a restart would lose the latest halts or revocations: " + err.Error(); s.unsaved.Swap(&problem) == nil {
+			s.log.Error(problem)
 		}
-		failing = err != nil
 	}
 }
 
@@ -148,5 +151,9 @@ func (s *Server) answer(conn *net.UnixConn) (Answer, error) {
 		return Answer{}, fmt.Errorf("the gateway speaks version %d of the control protocol, and this command version %d; use the program that the gateway was started from",
 			protocolVersion, request.Version)
 	}
-	return perform(s.gate, s.reload, caller.name(), request)
+	answer, err := perform(s.gate, s.reload, caller.name(), request)
+	if problem := s.unsaved.Load(); problem != nil && request.Action == Status {
+		answer.Status.Problems = append(answer.Status.Problems, *problem)
+	}
+	return answer, err
 }

@@ -9,7 +9,7 @@ import (
 	"crypto/hmac"
 	"crypto/pbkdf2"
 	"crypto/rand"
-	"crypto/sha1" //nolint:gosec // mysql_native_password is defined over SHA-1.
+	"crypto/sha1"
 	"crypto/sha256"
 	"crypto/subtle"
 	"encoding/base64"
@@ -182,4 +182,4 @@ func mac(key []byte, message string) []byte {
 	return m.Sum(nil)
 }
 
-func sha1Sum(data []byte) [sha1.Size]byte { return sha1.Sum(data) } //nolint:gosec // see the import
+func sha1Sum(data []byte) [sha1.Size]byte { return sha1.Sum(data) }

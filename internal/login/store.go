@@ -61,6 +61,7 @@ type Store struct {
 	changing   sync.Mutex
 	unsaved    bool
 	savedAt    time.Time
+	saveErr    error
 	revoked    []revocation // oldest first
 	configured map[string]*config.Agent
 
@@ -157,10 +158,11 @@ func (s *Store) save() error {
 		}
 	}
 	err := statefile.Write(s.path, fileVersion, saved)
-	if s.unsaved, s.savedAt = err != nil, time.Now(); err != nil {
-		return fmt.Errorf("saving the logins: %w", err)
+	if err != nil {
+		err = fmt.Errorf("saving the logins: %w", err)
 	}
-	return nil
+	s.unsaved, s.savedAt, s.saveErr = err != nil, time.Now(), err
+	return err
 }
 
 // Configure puts the agents in force. The logins of an agent that is gone end, tokens included, and

@@ -90,10 +90,10 @@ func (s *Store) Issue(grant Grant) (token *Login, password string, err error) {
 func (s *Store) Sweep() error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
-	failedBefore, age := s.unsaved, time.Since(s.savedAt)
 	s.dropEnded()
-	if failedBefore && age < retryInterval {
-		return nil
+	age := time.Since(s.savedAt)
+	if s.saveErr != nil && age < retryInterval {
+		return s.saveErr
 	}
 	if s.unsaved || len(s.tokens) > 0 && age >= refreshInterval {
 		return s.save()
