@@ -1,6 +1,7 @@
 package export
 
 import (
+	"cmp"
 	"net/netip"
 	"strconv"
 	"time"
@@ -92,7 +93,7 @@ var ocsfAuthentications = map[string]string{
 
 func appendOCSFEvent(dst []byte, event *evidence.Event) []byte {
 	if start, ok := ocsfAuthentications[event.Type]; ok {
-		dst = append(logfile.AppendString(append(append(dst, start...), `,"user":{"name":`...), event.Agent), '}')
+		dst = append(logfile.AppendString(append(append(dst, start...), `,"user":{"name":`...), cmp.Or(event.Agent, event.Details["user"], "unknown")), '}')
 		dst = appendOCSFSource(appendOCSFSession(dst, event.Session), event.Client)
 	} else {
 		dst = appendField(append(dst, ocsfOther+ocsfInformational...), "activity_name", event.Type)
@@ -133,10 +134,7 @@ func appendOCSFSession(dst []byte, session string) []byte {
 func appendOCSFSource(dst []byte, client string) []byte {
 	address, err := netip.ParseAddrPort(client)
 	if err != nil {
-		if client == "" {
-			client = "unknown"
-		}
-		return append(logfile.AppendString(append(dst, `,"src_endpoint":{"name":`...), client), '}')
+		return append(logfile.AppendString(append(dst, `,"src_endpoint":{"name":`...), cmp.Or(client, "unknown")), '}')
 	}
 	dst = append(address.Addr().Unmap().WithZone("").AppendTo(append(dst, `,"src_endpoint":{"ip":"`...)), '"')
 	return append(logfile.AppendNumber(dst, "port", int64(address.Port())), '}')

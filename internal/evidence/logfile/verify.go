@@ -72,14 +72,16 @@ type Verifier struct {
 	Summary
 	Tree Tree
 
-	files    []File
-	from     int // the index of the first file that it is shown
-	key      note.Verifier
-	awaited  []awaited
-	file     int
-	line     int64
-	latest   []byte
-	retained int64 // retention has announced the removal of all before this record
+	files   []File
+	from    int // the index of the first file that it is shown
+	key     note.Verifier
+	awaited []awaited
+	file    int
+	line    int64
+	latest  []byte
+	// Retention has announced the removal of all before this record. An announcement counts only once
+	// it is signed, or anyone who can append a line could excuse a removal.
+	announced, retained int64
 }
 
 // An awaited checkpoint comes from outside the records, and is compared when the tree has its size.
@@ -238,7 +240,7 @@ func (v *Verifier) inspect(record *Record) {
 		v.Recoveries++
 	case record.Type == EventRetention:
 		if kept, err := strconv.ParseInt(record.Details[FirstKept], 10, 64); err == nil {
-			v.retained = max(v.retained, kept)
+			v.announced = max(v.announced, kept)
 		}
 	}
 }
@@ -255,7 +257,7 @@ func (v *Verifier) compare(checkpoint Checkpoint, name string) {
 	if checkpoint.Root != v.Tree.Root() {
 		v.rewritten(name)
 	} else if v.Damage == nil {
-		v.Signed = checkpoint.Size
+		v.Signed, v.retained = checkpoint.Size, v.announced
 	}
 }
 

@@ -1,0 +1,118 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/selectgate/selectgate/audit"
+	"github.com/selectgate/selectgate/internal/evidence"
+	"github.com/selectgate/selectgate/internal/evidence/logfile"
+)
+
+// BenchmarkAuditLog runs the real commands on large logs. The larger needs 8 GB of disk.
+//
+//	go test ./cmd/selectgate -run '^$' -bench AuditLog -benchtime 1x -timeout 1h
+func BenchmarkAuditLog(b *testing.B) {
+	binary := filepath.Join(b.TempDir(), "selectgate")
+	if out, err := exec.CommandContext(b.Context(), "go", "build", "-o", binary, ".").CombinedOutput(); err != nil {
+		b.Fatalf("%v: %s", err, out)
+	}
+	for _, calls := range []int{1_000_000, 10_000_000} {
+		b.Run(fmt.Sprintf("%dM", calls/1_000_000), func(b *testing.B) {
+			dir := b.TempDir()
+			records := writeLargeAuditLog(b, dir, calls)
+			for _, line := range []string{
+				"verify", "export --format jsonl", "export --format jsonl --redact", "export --format csv",
+				"export --format ocsf", "export --format html", "export --agent agent-1 --bundle -",
+			} {
+				b.Run(line, func(b *testing.B) {
+					for b.Loop() {
+						measureAuditCommand(b, records, binary, append(strings.Fields("audit "+line), "--state-dir", dir))
+					}
+				})
+			}
+			b.Run("start", func(b *testing.B) {
+				for b.Loop() {
+					log, err := audit.Open(dir, audit.Options{})
+					if err != nil || log.Close() != nil {
+						b.Fatal("opening and closing:", err)
+					}
+				}
+			})
+		})
+	}
+}
+
+func measureAuditCommand(b *testing.B, records int64, binary string, args []string) {
+	var stderr strings.Builder
+	cmd, start := exec.CommandContext(b.Context(), binary, args...), time.Now()
+	cmd.Stderr = &stderr
+	if err := cmd.Run(); err != nil {
+		b.Fatalf("%v: %s", err, &stderr)
+	}
+	state := cmd.ProcessState
+	b.ReportMetric(float64(records)/time.Since(start).Seconds(), "records/s")
+	b.ReportMetric(float64(records)/(state.UserTime()+state.SystemTime()).Seconds(), "records/cpu-s")
+	if usage, ok := state.SysUsage().(*syscall.Rusage); ok && runtime.GOOS == "linux" {
+		b.ReportMetric(float64(usage.Maxrss)*1024/1e6, "peak-MB")
+	}
+}
+
+// writeLargeAuditLog writes at least so many calls, and goes on until the last file, which a start
+// must verify, is nearly full. One call in 50 is refused, one in 10,000 ends 100,000 calls late, and
+// the first never ends.
+func writeLargeAuditLog(b *testing.B, dir string, calls int) (records int64) {
+	log, err := audit.Open(dir, audit.Options{Sync: func(*os.File) error { return nil }})
+	if err != nil {
+		b.Fatal(err)
+	}
+	nearlyFull := func() bool {
+		files, _ := logfile.List(logfile.Dir(dir))
+		return files[len(files)-1].Size > 62<<20
+	}
+	var late [10]audit.Receipt
+	outcome := audit.Outcome{Result: audit.OK, Rows: 12, Bytes: 840, Duration: 1500 * time.Microsecond}
+	for i := 0; i < calls || i%1000 != 0 || !nearlyFull(); i++ {
+		intent := audit.Intent{
+			Actor: audit.Actor{
+				Session: "01MANYRWXSVCK3JG2D9F061BPP", Agent: fmt.Sprint("agent-", i%7), Principal: "analytics-team",
+				Client: "10.0.0.7:51234", Application: "psql", Database: "shop", Dialect: "postgres",
+			},
+			SQL:    fmt.Sprintf("SELECT o.id, o.total, c.\"name\"\nFROM orders o JOIN customers c ON c.id = o.customer_id WHERE c.id = %d AND o.status = $1", i),
+			Params: []audit.Param{{Text: "shipped"}}, Tables: []string{"public.customers", "public.orders"},
+			Fingerprint: "50fde20626009aba", Policy: "3f1c9b7e0a5d4c21",
+		}
+		if i%50 == 49 {
+			intent.Rule, intent.Error = "table", "the table public.customers is out of scope"
+		}
+		receipt, err := log.Intend(intent)
+		if err != nil {
+			b.Fatal(err)
+		}
+		if slot := &late[i/10_000%len(late)]; i%10_000 == 1 {
+			receipt, *slot = *slot, receipt
+		}
+		if i > 0 {
+			log.Finish(receipt, outcome)
+		}
+	}
+	if err := log.Close(); err != nil {
+		b.Fatal(err)
+	}
+	snapshot, err := evidence.SnapSigned(b.Context(), dir)
+	if err != nil {
+		b.Fatal(err)
+	}
+	checkpoint, err := snapshot.Published()
+	if err != nil {
+		b.Fatal(err)
+	}
+	return checkpoint.Size
+}

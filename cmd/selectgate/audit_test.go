@@ -1,0 +1,127 @@
+package main
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// auditFixture copies a small log, and returns a function that runs `audit` commands on it.
+func auditFixture(t *testing.T) (dir string, run func(wantStatus int, line string, want ...string) string) {
+	dir = t.TempDir()
+	if err := os.CopyFS(dir, os.DirFS("../../internal/evidence/testdata/format-1")); err != nil {
+		t.Fatal(err)
+	}
+	auditWrite(t, filepath.Join(dir, "selectgate.yaml"), "state_dir: .\n")
+	t.Setenv("SELECTGATE_CONFIG", filepath.Join(dir, "selectgate.yaml"))
+	return dir, func(wantStatus int, line string, want ...string) string {
+		t.Helper()
+		var stdout, stderr strings.Builder
+		cmd := auditCommand()
+		cmd.SilenceUsage = true
+		cmd.SetOut(&stdout)
+		cmd.SetErr(&stderr)
+		cmd.SetArgs(strings.Fields(strings.ReplaceAll(line, "DIR", dir)))
+		status, err := 0, cmd.ExecuteContext(t.Context())
+		if _, usage := errors.AsType[usageError](err); usage {
+			status = 2
+		} else if err != nil {
+			status = 1
+		}
+		all := stdout.String() + stderr.String()
+		if status != wantStatus {
+			t.Errorf("audit %s: status %d, want %d:\n%s", line, status, wantStatus, all)
+		}
+		for _, part := range want {
+			if !strings.Contains(all, part) {
+				t.Errorf("audit %s: %q is not in:\n%s", line, part, all)
+			}
+		}
+		return stdout.String()
+	}
+}
+
+func auditWrite(t *testing.T, path, text string) {
+	t.Helper()
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestAuditExportSelects(t *testing.T) {
+	_, run := auditFixture(t)
+	before := run(0, "verify --json", `"verified": true`)
+	for line, want := range map[string]int{
+		"export": 5, "export --prepares": 6, "export --format csv": 6, "export --format ocsf --verdict refused": 1,
+		"export --agent lark --agent nobody": 2, "export --table orders --principal analytics --database shop": 2,
+		"export --since 2026-03-04 --until 2026-03-04": 5, "export --until 2026-03-04T10:00:00+01:00": 0,
+		"export --events --agent wren": 1, "export --state-dir DIR --output DIR/out.jsonl": 0,
+	} {
+		if got := strings.Count(run(0, line, "not recorded", "UTC"), "\n"); got != want {
+			t.Errorf("audit %s: %d lines, want %d", line, got, want)
+		}
+	}
+	if got := run(0, "tail --follow=false -n 3 --agent wren --redact", "refused (write)", `["?"]`); strings.Count(got, "\n") != 3 {
+		t.Errorf("tail printed:\n%s", got)
+	}
+	run(0, "tail --follow=false --events --json", `"type":"halt"`)
+	if run(0, "verify --json") != before {
+		t.Error("reading the log changed it")
+	}
+}
+
+func TestAuditWrongUsageNamesTheFix(t *testing.T) {
+	_, run := auditFixture(t)
+	run(2, "export --format xml", "jsonl, csv, ocsf, html")
+	run(2, "export --since 30", "24h")
+	run(2, "export --since 2026-02-01 --until 2026-01-01", "not before")
+	run(2, "export --verdict denied", "allowed or refused")
+	run(2, "export --events --table orders", "--events")
+	run(2, "export --bundle DIR/b --redact", "audit.literals")
+	run(2, "export --bundle DIR/b --format csv", "own format")
+	run(2, "verify --bundle DIR/wren.bundle", "--key")
+	run(2, "verify --key DIR/audit.key", "audit key")
+	run(2, "tail -n -1", "--lines")
+	run(1, "verify --state-dir DIR/nowhere", "no audit log")
+	run(1, "verify --checkpoint /dev/null", "no checkpoint")
+	run(1, "export --output DIR/nowhere/out", "nowhere/out")
+}
+
+func TestAuditBundleVerifiesWithOnlyTheKey(t *testing.T) {
+	dir, run := auditFixture(t)
+	key := run(0, "key")
+	auditWrite(t, filepath.Join(dir, "pub"), key)
+	run(0, "export --verdict refused --bundle DIR/some", "1 call")
+	run(0, "export --events --bundle DIR/events", "0 calls")
+	if err := os.RemoveAll(filepath.Join(dir, "audit")); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("SELECTGATE_CONFIG", filepath.Join(dir, "none.yaml"))
+	run(0, "verify --bundle DIR/some --key "+key, "1 call", "proves what is in it, not that nothing was left out")
+	run(0, "verify --bundle DIR/events --key DIR/pub --json", `"complete": false`)
+	run(1, "verify --bundle DIR/pub --key DIR/pub", "DAMAGED")
+}
+
+func TestAuditDamageGivesStatus1(t *testing.T) {
+	dir, run := auditFixture(t)
+	auditWrite(t, filepath.Join(dir, "mailed"), strings.ReplaceAll(strings.TrimSpace(run(0, "checkpoint")), "\n", "\r\n"))
+	auditWrite(t, filepath.Join(dir, "json"), run(0, "checkpoint --json"))
+	run(0, "verify --checkpoint DIR/mailed", "extends the checkpoint")
+	run(0, "verify --checkpoint DIR/json", "extends the checkpoint")
+
+	files, _ := filepath.Glob(filepath.Join(dir, "audit", "*.jsonl"))
+	content, err := os.ReadFile(files[0])
+	if err != nil {
+		t.Fatal(err)
+	}
+	auditWrite(t, files[0], strings.Replace(string(content), "SELECT * FROM orders", "SELECT 2", 1))
+	run(1, "verify", "DAMAGED: record ", "edited", filepath.Base(files[0]))
+	run(1, "verify --json", `"verified": false`, `"kind": "edited"`)
+	run(1, "export", "SELECT 1", "damaged")
+	run(1, "export --bundle DIR/never", "damaged")
+	if _, err := os.Stat(filepath.Join(dir, "never")); err == nil {
+		t.Error("a bundle of the damaged log was left behind")
+	}
+}
