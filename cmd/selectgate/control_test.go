@@ -68,7 +68,7 @@ func TestControlCommandsStoppedAndRunning(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer running.Close()
+	defer func() { _ = running.Close() }()
 	runControlSteps(t, path, []controlStep{
 		{"status", `HALTED: agent wren, by .*: drill\n.*wren +halted +0/20 +0/8 +0/6000 +0/120 +0/2000000 +0B/2GiB +0s/30m0s +0B/1GiB`},
 		{"halt", `^Halted the gateway`},

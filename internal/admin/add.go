@@ -35,7 +35,7 @@ func Add(ctx context.Context, path string, agent configedit.Agent, rotate bool) 
 	if err != nil {
 		return nil, err
 	}
-	defer folder.Close()
+	defer func() { _ = folder.Close() }()
 	if err := unix.Flock(int(folder.Fd()), unix.LOCK_EX); err != nil {
 		return nil, fmt.Errorf("locking %s: %w", folder.Name(), err)
 	}

@@ -37,7 +37,7 @@ func Send(ctx context.Context, stateDir string, request Request) (*Answer, error
 	if err != nil {
 		return nil, err
 	}
-	defer conn.Close()
+	defer func() { _ = conn.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
 
 	request.Version = protocolVersion

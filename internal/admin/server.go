@@ -122,7 +122,7 @@ func (s *Server) accept(ctx context.Context) {
 }
 
 func (s *Server) serve(ctx context.Context, conn *net.UnixConn) {
-	defer conn.Close()
+	defer func() { _ = conn.Close() }()
 	// A deadline fails only on a closed socket, and then so does the read or write.
 	_ = conn.SetReadDeadline(time.Now().Add(transferTimeout))
 	defer context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Now()) })()

@@ -62,11 +62,11 @@ func doStopped(stateDir string, load func() (*config.Config, error), request Req
 }
 
 // change holds the state folder's lock, which comes with the log, while it performs the request.
-func change(cfg *config.Config, request Request) (_ *Answer, err error) {
+func change(cfg *config.Config, request Request) (*Answer, error) {
 	log, logErr := audit.Open(cfg.StateDir, audit.Options{Redact: cfg.Audit.Redact})
 	switch {
 	case logErr == nil:
-		defer log.Close() // the record is synced by then, and the next to open the log signs it
+		defer func() { _ = log.Close() }() // the record is synced by then, and the next to open the log signs it
 	case errors.Is(logErr, audit.ErrLocked), request.Action != Halt && request.Action != Revoke:
 		return nil, logErr
 	}
