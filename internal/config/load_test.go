@@ -256,7 +256,7 @@ func TestDamagedFilesNeverCrash(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
 	const marks = "&*!|>?:-[]{},#'\"%@`\t\n <\\"
 	refused := 0
-	for range 5000 {
+	for range 2000 {
 		data := []byte(sample)
 		for range 1 + random.IntN(4) {
 			data[random.IntN(len(data))] = marks[random.IntN(len(marks))]

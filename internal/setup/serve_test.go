@@ -89,8 +89,20 @@ func TestServeUpstreamKeepsItsDSNAcrossRestarts(t *testing.T) {
 		if log := first.log() + second.log(); strings.Contains(log, database.Password) || strings.Contains(log, string(agent.Password)) {
 			t.Errorf("a password is in the log:\n%s", log)
 		}
-		if s, err := evidence.Verify(filepath.Join(u.dir, "selectgate")); err != nil || s.Damage != nil || s.Calls < 4 || s.Signed != s.End {
+		if s, err := evidence.Verify(filepath.Join(u.dir, "selectgate")); err != nil || s.Damage != nil || s.Signed != s.End {
 			t.Errorf("the audit log is %+v, %v", s, err)
+		}
+		calls, err := evidence.Calls(filepath.Join(u.dir, "selectgate"), evidence.Filter{})
+		check(t, err)
+		var story []string
+		for _, call := range calls {
+			// A driver may prepare a statement in a step of its own, which is then where a refusal falls.
+			if strings.Contains(call.SQL, "orders") && (!call.Prepare || call.Verdict == "refused") {
+				story = append(story, call.Outcome)
+			}
+		}
+		if got := strings.Join(story, " "); got != "refused ok refused ok" {
+			t.Errorf("across both runs, the audit log has: %s", got)
 		}
 
 		u.write("selectgate/agent-password", "")
