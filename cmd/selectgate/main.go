@@ -35,6 +35,8 @@ func run() int {
 	root.AddCommand(setupCommands()...)
 	root.AddCommand(controlCommands()...)
 	root.AddCommand(auditCommand())
+	root.AddCommand(evidenceCommands()...)
+	root.AddCommand(deployCommands()...)
 
 	command, err := root.ExecuteContextC(ctx)
 	switch {
