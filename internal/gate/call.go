@@ -161,14 +161,17 @@ func (s *Session) admit(ctx context.Context, c *call, req *request, earned *clas
 		}
 		return false, earned
 	}
-	if !s.account.Acquire(ctx) {
-		if refusal := stopped(ctx); refusal.Rule != classify.RuleTimeout {
-			return false, refusal
-		}
+	if ctx.Err() != nil {
+		return false, stopped(ctx)
+	}
+	if s.account.Acquire(ctx) {
+		return true, nil
+	}
+	if refusal, ok := errors.AsType[*classify.Refusal](context.Cause(ctx)); ok && refusal.Rule == classify.RuleTimeout {
 		return false, classify.Refuse(classify.RuleRate,
 			"this agent has %d calls running (max_running) and none ended in time; retry when one has", s.agent.Limits.MaxRunning)
 	}
-	return true, nil
+	return false, stopped(ctx)
 }
 
 // stopped says why a call was stopped before it could run.

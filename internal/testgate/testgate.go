@@ -115,7 +115,7 @@ func (g *Gateway) start(tb testing.TB) {
 	if err != nil {
 		tb.Fatal(err)
 	}
-	log := zaptest.NewLogger(tb, zaptest.Level(zap.WarnLevel))
+	log := zaptest.NewLogger(tb, zaptest.Level(zap.ErrorLevel))
 	if g.Server, err = server.Start(context.Background(), cfg, server.Options{Log: log, Version: "test", Sync: g.Setup.Sync}); err != nil {
 		tb.Fatal(err)
 	}

@@ -68,10 +68,11 @@ func (c *Conn) exchange(run *upstream.Run, x *exchange) error {
 	if failure != nil && failure.Code == queryCanceled && time.Since(began) >= timeout {
 		stop(upstream.Timeout(timeout)) // the server's clock was the quicker
 	}
+	stopped := context.Cause(ctx)
 	switch {
-	case ctx.Err() != nil && (broken != nil || !usable):
+	case stopped != nil && (broken != nil || !usable):
 		c.Disconnect()
-		return context.Cause(ctx)
+		return stopped
 	case broken != nil:
 		return c.lose(broken)
 	case status == 'I' && x.ends:
@@ -80,18 +81,15 @@ func (c *Conn) exchange(run *upstream.Run, x *exchange) error {
 		return c.lose(errors.New("the transaction ended without the gateway's asking"))
 	}
 	x.completed = failure == nil
-	if _, refused := errors.AsType[*classify.Refusal](context.Cause(ctx)); refused && status == 'E' && !x.ends {
+	if _, refused := errors.AsType[*classify.Refusal](stopped); refused && status == 'E' && !x.ends {
 		l.addOwn("ROLLBACK TO " + guardSavepoint)
 		l.addOwn("RELEASE " + guardSavepoint)
 		_ = c.housekeep() // failing that, the transaction is resumed or reported lost at the next call
 	}
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	if failure != nil {
+	if stopped == nil && failure != nil {
 		return failure
 	}
-	return nil
+	return stopped
 }
 
 // converse sends the batch and reads its whole answer: the replies to the first own messages, then

@@ -43,6 +43,10 @@ func (c *Conn) forward(j *job) error {
 	}
 	x := exchange{ends: j.messages.Last && !c.tx.block, send: r.send, read: r.read}
 	err := c.exchange(j.run, &x)
+	if x.completed && r.execute && x.ends && j.judged.Kind == classify.Declare && j.offset == 0 {
+		// The server saw the gateway's transaction block, where the client has none.
+		return pgwire.Errorf("25P01", "DECLARE CURSOR can only be used in transaction blocks")
+	}
 	if x.completed && r.execute {
 		c.applyEffect(j)
 	}
@@ -72,8 +76,6 @@ func (c *Conn) readyObjects(j *job) error {
 		return c.restore(j, name, prepared)
 	case j.judged.Kind == classify.Prepare && executes && c.statements[name] != nil:
 		return errStatementExists(name)
-	case j.judged.Kind == classify.Declare && executes && !c.tx.block && j.messages.Last:
-		return pgwire.Errorf("25P01", "DECLARE CURSOR can only be used in transaction blocks")
 	case j.judged.Kind == classify.Prepare && executes, j.judged.Kind == classify.Declare && executes,
 		j.judged.Kind == classify.Fetch && c.portals[name] == nil:
 		return c.checkNew(j.run, name, j.SQL())
@@ -94,6 +96,9 @@ func (c *Conn) applyEffect(j *job) {
 	case classify.Prepare:
 		c.statements[s.Name] = &statement{sql: j.SQL(), encoding: j.session.Encoding, byPrepare: true, read: true, link: c.link}
 	case classify.Declare:
+		if c.tx.began.IsZero() {
+			return // it has gone with its transaction
+		}
 		s.Kind = classify.Read // which is what running the cursor does
 		c.portals[j.judged.Name] = &portal{
 			sql: j.SQL(), session: j.session, judged: s, depth: len(c.tx.savepoints), declared: true,

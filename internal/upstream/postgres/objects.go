@@ -38,7 +38,7 @@ type portal struct {
 	result upstream.Result
 	// depth is how many savepoints were open when it was made.
 	depth int
-	// declared is set for a cursor. open is set from Bind until the last row has been fetched.
+	// declared is set for a cursor. open is set while the client has more of a portal to fetch.
 	declared, open bool
 }
 
@@ -96,7 +96,7 @@ func (c *Conn) CloseStatement(name string) {
 // ClosePortal forgets a portal, if there is one. The server hears with the next batch.
 func (c *Conn) ClosePortal(name string) {
 	name = key(name)
-	if p := c.portals[name]; p != nil && forwarded(p.judged.Kind) && name != "" {
+	if p := c.portals[name]; p != nil && forwarded(p.judged.Kind) && c.link != nil && name != "" {
 		c.link.addClose('P', name)
 	}
 	c.forgetPortal(name)

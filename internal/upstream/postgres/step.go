@@ -250,7 +250,7 @@ func (c *Conn) answer(j *job) error {
 	if !m.Execute {
 		return nil
 	}
-	spent := !j.portal.open
+	spent := !j.portal.open && !m.Bind
 	j.portal.open = false
 	if j.judged.Kind == classify.Empty {
 		j.out.Send(&pgproto3.EmptyQueryResponse{})
@@ -276,7 +276,8 @@ func (c *Conn) parsed(j *job) {
 
 func (c *Conn) bound(j *job) {
 	j.portal = &portal{
-		sql: j.SQL(), session: j.session, judged: j.judged, depth: len(c.tx.savepoints), open: true,
+		sql: j.SQL(), session: j.session, judged: j.judged, depth: len(c.tx.savepoints),
+		open:   !j.messages.Execute, // otherwise it is the result that tells
 		result: upstream.Result{CatalogOnly: j.judged.CatalogOnly},
 	}
 	c.portals[j.messages.Portal] = j.portal
