@@ -267,10 +267,10 @@ func (c *columnFinder) inQuery(n syntax.Node, column string) presence {
 	}
 	found := absent
 	for target := range n.Field("targetList").Children() {
-		if !c.spend(1) {
+		names := target.Field("val").Field("fields").Names()
+		if !c.spend(1 + len(names)) {
 			return unsure
 		}
-		names := target.Field("val").Field("fields").Names()
 		last := ""
 		if len(names) > 0 {
 			last = names[len(names)-1]

@@ -84,21 +84,36 @@ func (j *judge) rank(written, schema string) int {
 	}
 }
 
-// visible returns the overloads that a name can mean. One hides those in later schemas that have
-// the same parameters.
+// visible returns the overloads that a name can mean.
 func (j *judge) visible(schema, name string) []*Function {
 	all := j.catalog.Functions[name]
-	if !slices.ContainsFunc(all, func(f *Function) bool { return f.Schema != systemSchema }) && (schema == "" || schema == systemSchema) {
+	if (schema == "" || schema == systemSchema) && !slices.ContainsFunc(all, func(f *Function) bool { return f.Schema != systemSchema }) {
 		return all
 	}
-	if !j.spend(len(all) * (1 + len(j.path)/8)) {
+	key := classify.Table{Schema: schema, Name: name}
+	found, known := j.overloads[key]
+	if !known && j.spend(len(all)*(1+len(j.path)/8)) {
+		found = slices.DeleteFunc(slices.Clone(all), func(f *Function) bool { return j.rank(schema, f.Schema) < 0 })
+		if schema == "" && j.path != nil && j.spend(len(found)*len(found)/8) {
+			found = j.unhidden(found)
+		}
+		if j.overloads == nil {
+			j.overloads = map[classify.Table][]*Function{}
+		}
+		j.overloads[key] = found
+	}
+	if !j.spend(len(found) / 8) {
 		return nil
 	}
-	found := slices.DeleteFunc(slices.Clone(all), func(f *Function) bool { return j.rank(schema, f.Schema) < 0 })
+	return found
+}
+
+// unhidden drops the overloads that one with the same parameters, earlier on the path, hides.
+func (j *judge) unhidden(found []*Function) []*Function {
 	return slices.DeleteFunc(slices.Clone(found), func(f *Function) bool {
 		return slices.ContainsFunc(found, func(other *Function) bool {
 			return other.Schema != f.Schema && slices.Equal(other.Arguments, f.Arguments) && other.Variadic == f.Variadic &&
-				j.rank(schema, other.Schema) < j.rank(schema, f.Schema)
+				j.rank("", other.Schema) < j.rank("", f.Schema)
 		})
 	})
 }

@@ -94,9 +94,10 @@ type judge struct {
 	// recoded is set once the message has changed the client's encoding, and ended once it has
 	// ended a transaction, which may undo such a change.
 	recoded, ended bool
-	// resolved remembers the names that were judged under path.
-	resolved map[classify.Table][]*Relation
-	steps    int
+	// resolved and overloads remember what names mean under path.
+	resolved  map[classify.Table][]*Relation
+	overloads map[classify.Table][]*Function
+	steps     int
 
 	query   query
 	refusal *classify.Refusal

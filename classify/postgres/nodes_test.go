@@ -14,16 +14,14 @@ func TestEveryFieldOfAnAllowedNodeHasItsTrueType(t *testing.T) {
 	for i := range messages.Len() {
 		message := messages.Get(i)
 		name := string(message.Name())
-		if defined[name] = true; !allowedNodes[name] {
-			continue
-		}
+		defined[name] = true
 		for k := range message.Fields().Len() {
 			field := message.Fields().Get(k)
 			key := field.JSONName()
-			if key[0] < 'a' || key[0] > 'z' {
+			if 'A' <= key[0] && key[0] <= 'Z' && name != "Node" {
 				t.Errorf("%s.%s would be taken for a type", name, key)
 			}
-			if field.Message() == nil {
+			if field.Message() == nil || !allowedNodes[name] {
 				continue
 			}
 			actual := string(field.Message().Name())

@@ -30,7 +30,7 @@ func (j *judge) setPath(text string) {
 		j.losePath()
 		return
 	}
-	j.resolved = nil
+	j.resolved, j.overloads = nil, nil
 	j.path = make([]string, 0, len(schemas)+1)
 	if !slices.Contains(schemas, systemSchema) {
 		j.path = append(j.path, systemSchema)
@@ -52,7 +52,7 @@ func (j *judge) setPath(text string) {
 // undo a SET from an earlier message.
 func (j *judge) losePath() {
 	if j.path != nil {
-		j.path, j.resolved = nil, nil
+		j.path, j.resolved, j.overloads = nil, nil, nil
 	}
 }
 

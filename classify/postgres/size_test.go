@@ -73,7 +73,7 @@ func TestTextThatWouldMultiplyInTheParserIsRefused(t *testing.T) {
 		"row assignments": shape{"", "UPDATE t SET (a,b,c)=(WITH w AS (", "SELECT", ") SELECT)"}.times(40),
 		"merged rows":     shape{"", "MERGE INTO t USING u ON a WHEN MATCHED THEN UPDATE SET a=1,(a,b)=(WITH w AS (", "SELECT", ") SELECT)"}.times(40),
 		"negated number":  "SELECT " + strings.Repeat("- ", 4000) + strings.Repeat("9", 900_000),
-		"tokens":          shape{"SELECT ", "a,", "a", ""}.times(700_000),
+		"tokens":          shape{"SELECT ", "a,", "a", ""}.times(800_000),
 	} {
 		if rule := ruleOf(offline(sql)); rule != classify.RuleSize && rule != classify.RuleWrite {
 			t.Errorf("%s: got rule %q", name, rule)
@@ -96,6 +96,7 @@ func TestLongHonestTextIsAllowed(t *testing.T) {
 	texts := map[string]string{
 		"union all":     shape{"SELECT 1", " UNION ALL SELECT a FROM t WHERE b = 1", "", ""}.times(2000),
 		"concatenation": shape{"SELECT ", "a || ' ' || ", "a", ""}.times(1000),
+		"long numbers":  shape{"SELECT ", "-" + strings.Repeat("9", 78) + ",", "1", ""}.times(5000),
 		"banner":        "/" + strings.Repeat("*", 5000) + "/ SELECT 1",
 	}
 	for name, shape := range longShapes {

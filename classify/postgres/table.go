@@ -69,6 +69,9 @@ func (j *judge) resolve(name classify.Table) []*Relation {
 			}
 			return found
 		}
+		if j.catalog.Legacy && j.policy.Scoped() && !isASCII(candidate.Schema) {
+			j.refuse(nil, classify.RuleTable, "%s was not found in schema %s, whose name is not ASCII; write it as schema.table", name.Name, candidate.Schema)
+		}
 	}
 	// A name that did not exist a moment ago may exist now.
 	j.lookUp(candidates)
@@ -161,6 +164,7 @@ func (j *judge) exposure(relation *Relation, seen map[*Relation]*scope.Relation)
 		Table: relation.Table, System: relation.BuiltIn, Holds: holds(relation.Table), Kin: relation.Kin, Opaque: relation.Opaque,
 	}
 	seen[relation] = exposed
+	j.spend(len(relation.Kin)*min(len(j.policy.DenyTables), 1) + len(relation.Calls) + len(relation.Reads))
 	for _, function := range relation.Calls {
 		if !j.allows(function) {
 			exposed.Opaque = true

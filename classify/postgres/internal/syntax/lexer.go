@@ -41,8 +41,8 @@ type Lexer struct {
 	joins [][2]int
 }
 
-// maxRescans bounds the quadratic time that the scanner takes on text such as /*/*/* and +-+-+-.
-const maxRescans = 16 << 20
+// exhausted bounds the quadratic time that the scanner takes on text such as /*/*/* and +-+-+-.
+func (l *Lexer) exhausted() bool { return l.rescans > 1<<18+4*len(l.text) }
 
 // NewLexer returns a lexer at the start of text.
 func NewLexer(text string) *Lexer { return &Lexer{text: text} }
@@ -52,7 +52,7 @@ func (l *Lexer) Next() Token {
 	l.joins = l.joins[:0]
 	l.skipSpaceAndComments()
 	start := l.at
-	if start == len(l.text) || l.sees("/*") || l.rescans > maxRescans {
+	if start == len(l.text) || l.sees("/*") || l.exhausted() {
 		return Token{Kind: End, Start: start}
 	}
 	kind := l.token()
@@ -122,7 +122,7 @@ func (l *Lexer) skipSpace() {
 }
 
 func (l *Lexer) blockComment() (closed bool) {
-	for depth := 0; l.at < len(l.text) && l.rescans <= maxRescans; {
+	for depth := 0; l.at < len(l.text) && !l.exhausted(); {
 		switch {
 		case l.sees("/*"):
 			l.operatorRun()

@@ -19,7 +19,7 @@ import (
 const (
 	// maxDepth bounds the depth of a tree. A server with default settings gives up at about the same.
 	maxDepth = 5000
-	// stackPerToken is several times what a level takes, which is under 200 bytes even unoptimised.
+	// stackPerToken is four times what a level takes on amd64.
 	stackPerToken = 512
 	// smallText is the number of tokens that fit the smallest stack that a thread can be expected to have.
 	smallText = 200

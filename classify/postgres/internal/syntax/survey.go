@@ -7,12 +7,8 @@ import (
 	"github.com/selectgate/selectgate/classify"
 )
 
-const (
-	// maxTokens bounds the parser's memory. Commas are not counted, so a list that fills 1 MiB fits.
-	maxTokens = 600_000
-	// longNumber is the length from which a number is costly to negate: the parser copies it each time.
-	longNumber = 64
-)
+// maxTokens bounds the parser's memory. Commas are not counted, so a list that fills 1 MiB fits.
+const maxTokens = 720_000
 
 // A survey is what one pass over the tokens learns before the parser may see the text.
 type survey struct {
@@ -68,6 +64,7 @@ func takeSurvey(text string, version int) (survey, *classify.Refusal) {
 	var previous Token
 	var assignment rowAssignment
 	chain := 0 // operators since the last point at which a chain of them must end
+	signs := 0 // minus signs that apply to the next token
 	for token := lexer.Next(); ; previous, token = token, lexer.Next() {
 		s.blankComments(previous, token, lexer.joins)
 		// JSON is older as a plain keyword, as in IS JSON, and differs only as a call.
@@ -84,10 +81,15 @@ func takeSurvey(text string, version int) (survey, *classify.Refusal) {
 		switch {
 		case token.Kind == Operator:
 			chain++
-		case token.Kind == Literal && len(token.Text) > longNumber && (isDigit(token.Text[0]) || token.Text[0] == '.'):
-			lexer.rescans += len(token.Text) * min(s.tokens, maxDepth)
+		case token.Kind == Literal:
+			lexer.rescans += len(token.Text) * signs // the parser copies a number to negate it
 		case token.Text == "," || token.Text == ";" || token.Kind == Word && endsChain(token):
 			chain = 0
+		}
+		if token.Text == "-" {
+			signs++
+		} else if token.Text != "(" {
+			signs = 0
 		}
 		switch {
 		case s.tokens > maxTokens:
@@ -98,7 +100,7 @@ func takeSurvey(text string, version int) (survey, *classify.Refusal) {
 			return s, classify.Refuse(classify.RuleWrite, "UPDATE would change data, and this connection is read-only; use SELECT")
 		}
 	}
-	if lexer.rescans > maxRescans {
+	if lexer.exhausted() {
 		return s, classify.Refuse(classify.RuleSize, "the text has very long runs of operator characters, comment marks or digits; shorten them")
 	}
 	return s, nil

@@ -276,12 +276,26 @@ SELECT set_config('LOCK_TIMEOUT', '2h', false)
 func BenchmarkClassify(b *testing.B) {
 	server := dbtest.Newest(b, classify.Postgres)
 	dbtest.Shop(b, server)
-	c := open(b, server.DSN("shop"))
+	benchmark(b, open(b, server.DSN("shop")))
+}
+
+func BenchmarkAmong100000Relations(b *testing.B) {
+	benchmark(b, database(b, dbtest.Newest(b, classify.Postgres), "many", "CREATE TABLE orders(id int)", `DO $$ BEGIN
+		FOR s IN 1..1000 LOOP
+			EXECUTE format('CREATE SCHEMA s%s; CREATE TABLE s%1$s.orders(id int)', s);
+			FOR t IN 1..99 LOOP EXECUTE format('CREATE TABLE s%s.t%s(id int) PARTITION BY LIST (id)', s, t); END LOOP;
+			COMMIT;
+		END LOOP; END $$`))
+}
+
+func benchmark(b *testing.B, c *Catalog) {
+	b.Helper()
 	for name, next := range map[string]func(int) string{
-		"cached":   func(int) string { return "SELECT total FROM orders WHERE id = 1" },
-		"uncached": func(i int) string { return fmt.Sprint("SELECT total FROM orders WHERE id = ", i) },
-		"look-up":  func(int) string { return "TABLE missing" },
-		"renewal":  func(int) string { age(c, maxAge); return "TABLE orders" },
+		"cached":    func(int) string { return "SELECT total FROM orders WHERE id = 1" },
+		"uncached":  func(i int) string { return fmt.Sprint("SELECT total FROM orders WHERE id = ", i) },
+		"look-up":   func(int) string { return "TABLE missing" },
+		"first use": func(int) string { c.current.Store(nil); return "TABLE orders" },
+		"renewal":   func(int) string { age(c, maxAge); return "TABLE orders" },
 	} {
 		verdictOn(b, c, "TABLE orders", usual, defaultPolicy)
 		b.Run(name, func(b *testing.B) {

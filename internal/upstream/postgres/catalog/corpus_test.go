@@ -2,6 +2,9 @@ package catalog
 
 import (
 	"database/sql"
+	"os/exec"
+	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/selectgate/selectgate/classify"
@@ -46,6 +49,30 @@ func TestRecordedClientsAreAllowedAlsoUnderAScope(t *testing.T) {
 				if refusal := verdictOn(t, c, row.SQL, usual, policy).Refusal; refusal != nil {
 					t.Errorf("%s: %s: %v", row.Client, row.SQL, refusal)
 				}
+			}
+		}
+	})
+}
+
+func TestPsqlDescribeCommandsAreAllowedUnderAScope(t *testing.T) {
+	commands := strings.Fields(`d+ dA+ dAc+ dAf+ dAo+ dAp+ da db+ dc+ dconfig+ dC+ dd dD+ ddp dE+ des+ det+ dew+ df+ dF+ dFd+ dFp+ dFt+ dg+
+		di+ dl+ dL+ dm+ dn+ do+ dO+ dp dP+ drds dRp+ ds+ dt+ dT+ du+ dv+ dx+ dX dy+ l+ z d+:public.* sf:purge_orders sv:secrets_view`)
+	query := regexp.MustCompile(`(?s)\*+ QUERY \*+/?\n(.*?)\n/?\*{20}`)
+	dbtest.Each(t, classify.Postgres, func(t *testing.T, server *testdb.Server) {
+		dbtest.Shop(t, server)
+		args := []string{"--no-psqlrc", "--echo-hidden", "--dbname", server.DSN("shop")}
+		for _, command := range commands {
+			args = append(args, "--command", `\`+strings.Replace(command, ":", " ", 1))
+		}
+		output, err := exec.CommandContext(t.Context(), server.Bin("psql"), args...).Output()
+		queries := query.FindAllStringSubmatch(string(output), -1)
+		if len(queries) < len(commands) {
+			t.Fatalf("psql showed %d queries: %v", len(queries), err)
+		}
+		c, policy := open(t, server.DSN("shop")), policyOf(t, "allow:public.orders")
+		for _, match := range queries {
+			if refusal := verdictOn(t, c, match[1], usual, policy).Refusal; refusal != nil {
+				t.Errorf("%s: %v", match[1], refusal)
 			}
 		}
 	})

@@ -101,5 +101,5 @@ func (r *reader) disconnect() {
 // unspellable reports whether a parameter had a character that the database's encoding lacks.
 func unspellable(err error) bool {
 	failure, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && failure.Code == "22P05"
+	return ok && (failure.Code == "22P05" || failure.Code == "0A000") // the second comes from SQL_ASCII
 }

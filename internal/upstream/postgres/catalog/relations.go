@@ -141,11 +141,23 @@ func (r *reader) relationRows(ctx context.Context, gaps postgres.Gaps) ([]relati
 		return read[relationRow](ctx, r, relationsQuery, list, []byte(strconv.Itoa(limit)))
 	}
 	rows, err := query(gaps.Relations)
-	if unspellable(err) {
-		// The classifier takes no name that is missing and not ASCII on trust.
-		return query(slices.DeleteFunc(slices.Clone(gaps.Relations), func(name classify.Table) bool {
-			return strings.ContainsFunc(name.String(), func(r rune) bool { return r > unicode.MaxASCII })
-		}))
+	if !unspellable(err) {
+		return rows, err
 	}
-	return rows, err
+	// Some name has a character that the database's encoding lacks. Ask only for those that can exist.
+	existing, err := read[string](ctx, r, foreignNamesQuery)
+	if err != nil {
+		return nil, err
+	}
+	exists := setOf(existing)
+	impossible := func(name string) bool {
+		return !exists[name] && strings.ContainsFunc(name, func(r rune) bool { return r > unicode.MaxASCII })
+	}
+	return query(slices.DeleteFunc(slices.Clone(gaps.Relations), func(name classify.Table) bool {
+		return impossible(name.Schema) || impossible(name.Name)
+	}))
 }
+
+const foreignNamesQuery = `
+SELECT to_json(name) FROM (SELECT relname FROM pg_class UNION SELECT nspname FROM pg_namespace) names(name)
+WHERE name !~ '^[[:ascii:]]*$'`

@@ -210,6 +210,10 @@ func TestNamesInADatabaseThatIsNotUTF8(t *testing.T) {
 	dbtest.Exec(t, server, "latin", "SET client_encoding = UTF8", "CREATE TABLE café(); CREATE TABLE thé(); CREATE TABLE "+long+"()")
 	c := open(t, server.DSN("latin"))
 	expect(t, c, "deny:thé deny:"+long, allowed, "TABLE café")
+	if tables := verdictOn(t, open(t, server.DSN("latin")), "SELECT FROM 中, café", usual, defaultPolicy).Tables; tables[1].Schema != "public" {
+		t.Errorf("a name that the database cannot spell hid another: %v", tables)
+	}
 	expect(t, c, "deny:thé deny:"+long, classify.RuleTable, "TABLE thé\nTABLE "+long+"\nWITH "+long+"x AS (SELECT) TABLE "+long+"\nTABLE 中")
+	expect(t, c, "deny:thé", classify.RuleTable, "SET search_path = "+long+", public; TABLE café")
 	expect(t, c, "", allowed, "SELECT * FROM 中, pg_class")
 }
