@@ -5,11 +5,15 @@ import (
 	"github.com/selectgate/selectgate/classify/mysql/internal/lex"
 )
 
-// bridge copies a clause that starts with a keyword and that the parser lacks or reads otherwise,
-// and reports whether one came next.
-func (c *copier) bridge(ts *tokens, previous lex.Token) bool {
-	first := (*ts)[0]
+// clause copies a clause that the parser lacks or reads otherwise, and reports whether one came next.
+func (c *copier) clause(ts *tokens, at *place) bool {
+	first, previous := (*ts)[0], at.previous
 	switch first.Key {
+	case "SELECT":
+		at.needsFrom, at.inLike = true, false
+		return false
+	case "FROM", "WHERE", "GROUP", "HAVING", "WINDOW":
+		return c.missingFrom(ts, at)
 	case "INTO":
 		c.fail(c.refuseInto(*ts))
 	case "FOR", "LOCK":
@@ -23,13 +27,6 @@ func (c *copier) bridge(ts *tokens, previous lex.Token) bool {
 			return false
 		}
 		c.write("LIMIT", "1")
-	case "COLLATE": // the parser knows only some of the servers' collations
-		ts.take("COLLATE")
-		_, ok := ts.takeIf(isNameOrString)
-		c.expect(ok, *ts)
-		c.write("COLLATE", "utf8mb4_bin")
-	case "SOUNDS":
-		return c.replace(ts, "=", "SOUNDS", "LIKE")
 	case "NATURAL":
 		return c.replace(ts, "NATURAL", "NATURAL", "INNER")
 	case "ROLLUP", "CUBE":
@@ -49,6 +46,75 @@ func (c *copier) bridge(ts *tokens, previous lex.Token) bool {
 		return false
 	}
 	return true
+}
+
+// missingFrom gives a table to a SELECT without one, for which the parser has fewer clauses.
+func (c *copier) missingFrom(ts *tokens, at *place) bool {
+	if !at.needsFrom || ts.startsWith("WINDOW") && !definesWindow((*ts)[1:]) {
+		return false
+	}
+	at.needsFrom = false
+	dual := ts.take("FROM", "DUAL")
+	if dual || !ts.startsWith("FROM") {
+		c.write("FROM", "(", "SELECT", "1", ")", "`d`")
+	}
+	return dual
+}
+
+// operator is like clause, for the words within an expression.
+func (c *copier) operator(ts *tokens, at *place) bool {
+	first := (*ts)[0]
+	switch {
+	case ts.take("LIKE"), ts.take("NOT", "LIKE"):
+		at.inLike = true
+		c.write("=") // the parser takes less on the right of these than the servers do
+	case ts.takeAny("REGEXP", "RLIKE"), ts.take("NOT", "REGEXP"), ts.take("NOT", "RLIKE"), ts.take("SOUNDS", "LIKE"):
+		c.write("=")
+	case first.Key == "ESCAPE" && at.inLike && endsOperand(at.previous):
+		at.inLike = false
+		ts.take("ESCAPE")
+		c.fail(c.checkNotStored(first))
+		c.write("+")
+	case ts.take("IS"): // the parser lets only IS NULL be an operand
+		ts.take("NOT")
+		c.expect(ts.takeAny("NULL", "TRUE", "FALSE", "UNKNOWN"), *ts)
+		c.write("IS", "NULL")
+	case ts.take("COLLATE"): // the parser knows only some of the servers' collations
+		_, ok := ts.takeIf(isNameOrString)
+		c.expect(ok, *ts)
+		c.write("COLLATE", "utf8mb4_bin")
+	case ts.take("INTERVAL"):
+		c.write("INTERVAL")
+		// The parser would take INTERVAL (1) DAY for the function INTERVAL with an alias.
+		rest := *ts
+		if inner, ok := rest.takeGroup(); ok && (inner.index(",") == len(inner) || queryWords[inner[0].Key] && inner[0].Key != "(") {
+			c.write("+")
+		}
+	case ts.take("MATCH"):
+		c.match(ts)
+	default:
+		return false
+	}
+	return true
+}
+
+func endsOperand(token lex.Token) bool {
+	return token.Key == ")" || token.IsLiteral() || token.Kind == lex.Variable || token.IsName() && !reservedWords[token.Key]
+}
+
+// match copies "columns AGAINST (...)", where the parentheses around the columns are optional.
+func (c *copier) match(ts *tokens) {
+	columns, ok := ts.takeGroup()
+	if !ok {
+		end := ts.index("AGAINST", "(")
+		columns, *ts = (*ts)[:end], (*ts)[end:]
+	}
+	c.expect(ts.take("AGAINST") && columns.index("MATCH") == len(columns), *ts)
+	search, _ := ts.takeGroup()
+	c.write("MATCH")
+	c.group(columns)
+	c.write("AGAINST")
+	c.group(search)
 }
 
 func (c *copier) replace(ts *tokens, by string, keys ...string) bool {
@@ -99,6 +165,9 @@ func (c *copier) pointInTime(ts *tokens) {
 }
 
 func takeOperand(ts *tokens) bool {
+	if ts.at(1).Kind == lex.String {
+		ts.takeAny("DATE", "TIMESTAMP")
+	}
 	token, ok := ts.takeIf(func(t lex.Token) bool { return t.IsLiteral() || t.IsName() || t.Kind == lex.Variable })
 	if ok && !token.IsName() {
 		return true

@@ -27,6 +27,9 @@ func (c *copier) call(name lex.Token, ts *tokens) {
 	case takeWindowOptions(ts), aggregates[key], ts.startsWith("WITHIN", "GROUP"):
 		c.aggregate(arguments, ts)
 	case grammarCalls[key]:
+		if key == "TRIM" && c.view != nil && arguments.index("FROM") == len(arguments) {
+			arguments.takeAny("BOTH", "LEADING", "TRAILING") // MySQL prints a view without the FROM
+		}
 		c.write(key + "(")
 		c.run(arguments)
 		c.close(arguments)
@@ -110,9 +113,10 @@ func takeWindowOptions(ts *tokens) bool {
 }
 
 // aggregate copies any aggregate or window function as GROUP_CONCAT, the one for which the parser
-// takes DISTINCT, several arguments, ORDER BY and OVER.
+// takes DISTINCT, several arguments, ORDER BY and OVER. It is written twice, one inside the other,
+// because the parser drops the ORDER BY of one that has an OVER.
 func (c *copier) aggregate(arguments tokens, ts *tokens) {
-	c.write("GROUP_CONCAT(")
+	c.write("GROUP_CONCAT(", "GROUP_CONCAT(")
 	end := arguments.index("LIMIT")
 	if limit := arguments[end:]; len(limit) > 0 {
 		c.expect(takeLimit(&limit) && len(limit) == 0, limit)
@@ -128,6 +132,7 @@ func (c *copier) aggregate(arguments tokens, ts *tokens) {
 		c.run(order)
 	}
 	c.close(arguments)
+	c.write(")")
 }
 
 // jsonValue copies "document, path [RETURNING type] [what ON EMPTY] [what ON ERROR]".

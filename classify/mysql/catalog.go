@@ -94,25 +94,26 @@ func (c *Catalog) define(relation Relation) *definition {
 	return j.view
 }
 
-// Unknown returns those of tables, and of the tables behind them if they are views, that the
-// snapshot does not hold. A verdict that allows any of them was made on the name alone, so the
-// caller should read their databases afresh and ask again.
-func (c *Catalog) Unknown(tables []classify.Table) []classify.Table {
-	var unknown []classify.Table
+// Unknown returns the databases of those tables that the snapshot does not hold: first for the
+// tables themselves, then for the tables behind those that are views. A verdict on such a table was
+// made by its name alone, so the caller should read these databases and ask again.
+func (c *Catalog) Unknown(tables []classify.Table) (named, behind []string) {
 	visited := map[classify.Table]bool{}
-	for queue := slices.Clone(tables); len(queue) > 0; queue = queue[1:] {
-		table := queue[0]
-		if visited[table] || isSystem(table.Schema) {
-			continue
+	queue := slices.Clone(tables)
+	for i := 0; i < len(queue); i++ {
+		table := queue[i]
+		switch entry := c.entry(table); {
+		case visited[table] || isSystem(table.Schema):
+		case entry != nil:
+			queue = append(queue, entry.definition().tables...)
+		case i < len(tables):
+			named = append(named, table.Schema)
+		default:
+			behind = append(behind, table.Schema)
 		}
 		visited[table] = true
-		if entry := c.entry(table); entry != nil {
-			queue = append(queue, entry.definition().tables...)
-		} else {
-			unknown = append(unknown, table)
-		}
 	}
-	return unknown
+	return named, behind
 }
 
 // The methods below also work on a nil Catalog, which holds nothing.

@@ -27,8 +27,18 @@ type copier struct {
 	from    lex.Token // the client's token that is being copied
 	selects int       // query blocks written, all of which the tree must still hold
 	joins   int
+	// crowded is set if a WITH stands in parentheses as an operand of a query. MySQL then keeps only
+	// one of that query's WITH clauses, and takes the names of the others for tables.
+	crowded bool
 	aside   []tokens // expressions that have no place in the copy, to be judged by themselves
 	refusal *classify.Refusal
+}
+
+// A place is what has been copied of the run in hand.
+type place struct {
+	previous  lex.Token
+	needsFrom bool // in a SELECT that has had no FROM
+	inLike    bool // after a LIKE that has had no ESCAPE
 }
 
 // An origin ties an offset in the copy to one in the client's text.
@@ -42,14 +52,17 @@ var reservedWords = setOf(`ALL AND AS ASC BETWEEN BINARY BOTH BY CASE CROSS DEFA
 	WHEN WHERE WITH XOR`)
 
 // softWords are syntax in some places, and a name or a function in others.
-var softWords = setOf(`BOOLEAN CURRENT DATE DATETIME END ESCAPE EXPANSION FOLLOWING LANGUAGE LEFT MEMBER MODE PRECEDING QUERY
-	RIGHT SQL_BUFFER_RESULT SQL_CACHE SQL_NO_CACHE TIME TIMESTAMP UNBOUNDED UNKNOWN ` + timeUnits)
+var softWords = setOf(`BOOLEAN CURRENT DATE DATETIME END EXPANSION FOLLOWING LANGUAGE LEFT MEMBER MODE PRECEDING QUERY
+	RIGHT SQL_BUFFER_RESULT SQL_CACHE SQL_NO_CACHE TIME TIMESTAMP UNBOUNDED ` + timeUnits)
 
 const timeUnits = `MICROSECOND SECOND MINUTE HOUR DAY WEEK MONTH QUARTER YEAR SECOND_MICROSECOND MINUTE_MICROSECOND
 	MINUTE_SECOND HOUR_MICROSECOND HOUR_SECOND HOUR_MINUTE DAY_MICROSECOND DAY_SECOND DAY_MINUTE DAY_HOUR YEAR_MONTH
 	SQL_TSI_SECOND SQL_TSI_MINUTE SQL_TSI_HOUR SQL_TSI_DAY SQL_TSI_WEEK SQL_TSI_MONTH SQL_TSI_QUARTER SQL_TSI_YEAR`
 
-var comparisons = setOf("= <> != < <= > >= <=>")
+var (
+	comparisons  = setOf("= <> != < <= > >= <=>")
+	setOperators = setOf("UNION EXCEPT INTERSECT ALL DISTINCT")
+)
 
 // introducers name the character set of the literal that follows. They do not change how it is lexed.
 var introducers = setOf(`_ARMSCII8 _ASCII _BIG5 _BINARY _CP1250 _CP1251 _CP1256 _CP1257 _CP850 _CP852 _CP866 _CP932 _DEC8
@@ -94,12 +107,12 @@ func (c *copier) writeName(name string) { c.write("`" + strings.ReplaceAll(name,
 
 // run copies a run of tokens.
 func (c *copier) run(ts tokens) {
-	var previous lex.Token
+	var at place
 	for len(ts) > 0 && c.refusal == nil {
 		before := ts
 		c.from = ts[0]
-		c.step(&ts, previous)
-		previous = before.at(len(before) - len(ts) - 1)
+		c.step(&ts, &at)
+		at.previous = before.at(len(before) - len(ts) - 1)
 	}
 }
 
@@ -118,10 +131,10 @@ func (c *copier) close(inner tokens) {
 }
 
 // step copies at least one token, or fails.
-func (c *copier) step(ts *tokens, previous lex.Token) {
-	token := (*ts)[0]
+func (c *copier) step(ts *tokens, at *place) {
+	token, previous := (*ts)[0], at.previous
 	switch {
-	case token.Kind == lex.Word && c.bridge(ts, previous):
+	case token.Kind == lex.Word && (c.clause(ts, at) || c.operator(ts, at)):
 	case token.IsName():
 		c.name(ts, previous)
 	case token.Kind == lex.Symbol:
@@ -139,7 +152,7 @@ func (c *copier) atom(token, previous lex.Token) {
 	case token.Kind == lex.Variable:
 		c.seen.otherRows = true
 		c.write("@v")
-	case token.Kind == lex.String, previous.Key == "ESCAPE", previous.Key == "SEPARATOR":
+	case token.Kind == lex.String, previous.Key == "SEPARATOR":
 		c.write("'x'")
 	default:
 		c.write("1")
@@ -148,6 +161,10 @@ func (c *copier) atom(token, previous lex.Token) {
 
 func (c *copier) symbol(ts *tokens, previous lex.Token) {
 	if inner, ok := ts.takeGroup(); ok {
+		for previous.Kind == 0 && inner.startsWith("(") && inner.after(0) == len(inner) {
+			inner, _ = inner.takeGroup() // the parser cannot always follow ((query)) with a LIMIT
+		}
+		c.crowded = c.crowded || inner.startsWith("WITH") && (previous.Kind == 0 || setOperators[previous.Key])
 		if previous.Key == "IN" && isConstantList(inner) {
 			c.write("(", "1", ")")
 		} else {
@@ -219,8 +236,6 @@ func (c *copier) name(ts *tokens, previous lex.Token) {
 // isKeywordHere tells the words that some server lets stand as names from the same words as syntax.
 func isKeywordHere(token, previous lex.Token, rest tokens) bool {
 	switch token.Key {
-	case "AGAINST":
-		return previous.Key == ")" && rest.startsWith("(")
 	case "ANY", "SOME":
 		return comparisons[previous.Key] && rest.startsWith("(")
 	case "LATERAL":
@@ -229,12 +244,16 @@ func isKeywordHere(token, previous lex.Token, rest tokens) bool {
 		return previous.Key == "MEMBER"
 	case "ROW":
 		return previous.Key == "CURRENT" || rest.startsWith("(")
+	case "SQL_NO_CACHE", "SQL_BUFFER_RESULT":
+		return previous.Key == "SELECT"
 	case "WINDOW":
-		return rest.at(0).IsName() && rest[1:].startsWith("AS", "(")
+		return definesWindow(rest)
 	default:
 		return false
 	}
 }
+
+func definesWindow(ts tokens) bool { return ts.at(0).IsName() && ts[1:].startsWith("AS", "(") }
 
 // qualified copies a name with dots, of which first has been consumed.
 func (c *copier) qualified(first lex.Token, ts *tokens) {

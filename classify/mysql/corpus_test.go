@@ -48,3 +48,19 @@ func TestHonestCorporaAreAllowed(t *testing.T) {
 		})
 	}
 }
+
+// scoped makes a policy from two lists of patterns with spaces between them.
+func scoped(tb testing.TB, allow, deny string) *classify.Policy {
+	tb.Helper()
+	patterns := func(list string) (parsed []classify.Pattern) {
+		for text := range strings.FieldsSeq(list) {
+			pattern, err := classify.ParsePattern(text)
+			if err != nil {
+				tb.Fatal(err)
+			}
+			parsed = append(parsed, pattern)
+		}
+		return parsed
+	}
+	return &classify.Policy{AllowTables: patterns(allow), DenyTables: patterns(deny)}
+}

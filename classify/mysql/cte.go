@@ -46,8 +46,10 @@ func (w *walker) table(table classify.Table) *classify.Refusal {
 	if table.Schema != "" {
 		return w.checkTable(table)
 	}
-	certain, possible := w.ctes.find(table.Name, w.catalog != nil && !w.catalog.mariaDB)
-	if certain || possible && !w.mayExist(table) {
+	isMySQL := w.catalog != nil && !w.catalog.mariaDB
+	certain, possible := w.ctes.find(table.Name, isMySQL)
+	// MariaDB can overlook a CTE in the ORDER BY of a UNION.
+	if certain && !w.crowded && (isMySQL || w.ordering == 0) || possible && !w.mayExist(table) {
 		return nil
 	}
 	return w.checkTable(table)

@@ -24,6 +24,9 @@ var refusedBuiltIns = map[string]string{
 
 var diagnosticFunctions = setOf("FOUND_ROWS ROW_COUNT")
 
+// printedFunctions are MySQL's inner names for syntax, which show in the definitions of views.
+var printedFunctions = setOf("ROLLUP_GROUP_ITEM ROLLUP_SUM_SWITCHER TIME_ZONE")
+
 func isBuiltIn(name string) bool { return commonFunctions[name] || vendorFunctions[name] }
 
 // checkFunction judges an unqualified name that a parenthesis follows; rest starts at that.
@@ -32,6 +35,9 @@ func isBuiltIn(name string) bool { return commonFunctions[name] || vendorFunctio
 // because it lacks that built-in, or because quotes or a space keep its lexer from seeing the keyword.
 func (j *judge) checkFunction(name lex.Token, rest tokens) *classify.Refusal {
 	key := name.Key
+	if j.view != nil && printedFunctions[key] {
+		return nil
+	}
 	if !isBuiltIn(key) || key == "LAST_INSERT_ID" && rest[0].Inner > 0 {
 		return j.checkStored(name, "", j.value(name))
 	}

@@ -48,11 +48,12 @@ func (c *copier) judgeCopy() *classify.Refusal {
 	if err != nil {
 		return c.syntaxError(c.locate(err))
 	}
-	w := walker{judge: c.judge, selects: map[*ast.SelectStmt]bool{}}
+	w := walker{judge: c.judge, crowded: c.crowded, selects: map[*ast.SelectStmt]bool{}}
 	if refusal := w.walkTree(tree); refusal != nil {
 		return refusal
 	}
-	// The parser drops some clauses, such as the inner of two ORDER BYs, and a subquery with them.
+	c.seen.otherRows = c.seen.otherRows || w.tableless && w.union
+	// The parser accepts some clauses and then drops them, with any subquery that they hold.
 	if len(w.selects) != c.selects {
 		return classify.Refuse(classify.RuleStatement, "a subquery stands where the gateway cannot check it; move it into the FROM clause or a WITH")
 	}

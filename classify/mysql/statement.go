@@ -8,14 +8,16 @@ import (
 	"github.com/selectgate/selectgate/classify/mysql/internal/lex"
 )
 
-// These lists only choose the wording: a first word that statement does not know is refused anyway.
+// The first two lists only choose the wording: a first word that is not known is refused anyway.
 var (
 	writeWords = setOf(`INSERT UPDATE DELETE REPLACE MERGE LOAD IMPORT CREATE ALTER DROP RENAME TRUNCATE
 		GRANT REVOKE LOCK UNLOCK REPAIR OPTIMIZE INSTALL UNINSTALL FLUSH BACKUP PURGE`)
 	otherStatementWords = setOf(`BINLOG CACHE CALL CASE CHANGE CHECK CHECKSUM CLONE DEALLOCATE DECLARE DO EXECUTE FOR GET
 		HANDLER HELP IF LOOP PREPARE REPEAT RESET RESIGNAL RESTART SHUTDOWN SIGNAL START STOP WHILE XA`)
-	queryWords = setOf("SELECT WITH TABLE VALUES (")
+	analyzeTableWords = setOf("TABLE TABLES LOCAL NO_WRITE_TO_BINLOG")
 )
+
+var queryWords = setOf("SELECT WITH TABLE VALUES (")
 
 func (j *judge) statement(ts tokens) (classify.Statement, *classify.Refusal) {
 	rest := ts
@@ -62,7 +64,9 @@ func (j *judge) read(whole, body tokens) (classify.Statement, *classify.Refusal)
 		statement.Plan, refusal = j.text(rest...), j.query(rest)
 	case rest.take("SHOW"):
 		refusal = j.show(&statement, rest)
-	case rest.takeAny("EXPLAIN", "DESCRIBE", "DESC"), rest.startsWith("ANALYZE"):
+	case rest.startsWith("ANALYZE") && analyzeTableWords[rest.at(1).Key]:
+		refusal = j.refuse(body[0], classify.RuleWrite, "ANALYZE TABLE would change the table's statistics; to see a plan, use EXPLAIN SELECT")
+	case rest.startsWith("ANALYZE"), rest.takeAny("EXPLAIN", "DESCRIBE", "DESC"):
 		refusal = j.explain(&statement, rest)
 	default:
 		refusal = j.refuseStatement(rest.at(0))
@@ -102,8 +106,7 @@ func (j *judge) refuseStatement(first lex.Token) *classify.Refusal {
 
 // explain judges what follows EXPLAIN or DESCRIBE, or MariaDB's ANALYZE with that word.
 func (j *judge) explain(statement *classify.Statement, ts tokens) *classify.Refusal {
-	first, runs := ts.at(0), ts.take("ANALYZE")
-	options := len(ts)
+	runs := ts.take("ANALYZE")
 	ts.takeAny("EXTENDED", "PARTITIONS")
 	if ts.take("FORMAT", "=") {
 		if _, ok := ts.takeIf(isNameOrString); !ok {
@@ -111,8 +114,6 @@ func (j *judge) explain(statement *classify.Statement, ts tokens) *classify.Refu
 		}
 	}
 	switch word := ts.at(0).Key; {
-	case runs && len(ts) == options && (word == "TABLE" || word == "TABLES" || word == "LOCAL" || word == "NO_WRITE_TO_BINLOG"):
-		return j.refuse(first, classify.RuleWrite, "ANALYZE TABLE would change the table's statistics; to see a plan, use EXPLAIN SELECT")
 	case queryWords[word]:
 		if runs {
 			statement.Plan = j.text(ts...)

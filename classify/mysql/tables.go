@@ -58,12 +58,9 @@ func (j *judge) resolve(table classify.Table) classify.Table {
 
 // mayExist reports whether a name that could mean a CTE must also be judged as a table.
 func (j *judge) mayExist(table classify.Table) bool {
-	if j.view != nil {
-		return false // the servers store a view's tables with their database
-	}
 	table = j.resolve(table)
-	if j.catalog == nil {
-		return scope.Denied(j.policy, table)
+	if denied := scope.Denied(j.policy, table); denied || j.catalog == nil {
+		return denied || isSystem(table.Schema)
 	}
 	return j.catalog.entry(table) != nil || !j.isHome(table.Schema) || j.catalog.foldNames && !isASCII(table.Name)
 }

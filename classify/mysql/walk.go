@@ -69,9 +69,13 @@ var operatorFunctions = setOf(strings.Join([]string{ast.DateLiteral, ast.TimeLit
 // A walker visits every node of one tree.
 type walker struct {
 	*judge
-	depth   int
-	ctes    cteScope
-	selects map[*ast.SelectStmt]bool
+	depth    int
+	ctes     cteScope
+	ordering int  // the ORDER BY clauses around the node in hand
+	crowded  bool // see copier
+	selects  map[*ast.SelectStmt]bool
+	// Together these two can make any number of rows out of constants.
+	tableless, union bool
 }
 
 func (w *walker) walkTree(node ast.Node) *classify.Refusal { return w.walk(reflect.ValueOf(node)) }
@@ -109,9 +113,15 @@ func (w *walker) node(value reflect.Value) *classify.Refusal {
 	switch node := value.Addr().Interface().(type) {
 	case *ast.SelectStmt:
 		w.selects[node] = true
+		w.tableless = w.tableless || node.From == nil
 		if node.With != nil {
 			return w.with(node)
 		}
+	case *ast.OrderByClause:
+		w.ordering++
+		defer func() { w.ordering-- }()
+	case *ast.SetOprSelectList:
+		w.union = true
 	case *ast.WithClause:
 		return nil // a second link to one that its SELECT holds; the count of queries shows if it is not
 	case *ast.BinaryOperationExpr:
@@ -151,7 +161,7 @@ func (w *walker) chain(node *ast.BinaryOperationExpr) *classify.Refusal {
 
 // function judges a call as the parser saw it. The copier has judged it already as the lexer saw it.
 func (w *walker) function(schema, name string) *classify.Refusal {
-	if schema == "" && (operatorFunctions[name] || isBuiltIn(strings.ToUpper(name))) || w.allowsFunction(schema, name) || w.view != nil {
+	if schema == "" && (operatorFunctions[strings.ToLower(name)] || isBuiltIn(strings.ToUpper(name))) || w.allowsFunction(schema, name) || w.view != nil {
 		return nil
 	}
 	return refuseFunction(schema, name)

@@ -20,8 +20,9 @@ type key struct {
 
 type judged struct {
 	verdict *classify.Verdict
-	// lacking lists the databases of the tables that the verdict allows but the catalog does not hold.
-	lacking []string
+	// named and behind are what the catalog's Unknown says of the verdict's tables. A refusal needs
+	// no more than a name, so it has no named.
+	named, behind []string
 }
 
 // A cache keeps the verdicts made under one catalog. When the young generation is full it becomes the

@@ -88,14 +88,19 @@ func (c *Catalog) Classify(ctx context.Context, sql string, session mysql.Sessio
 		if found, err = c.judge(ctx, s, key{sql, session, policy}); err != nil {
 			break
 		}
-		if len(found.lacking) == 0 || s.covers(called, found.lacking) {
+		// A name may be new. What lies behind a view is as old as the view, and only needs its database read.
+		earliest := s.began
+		if len(found.named) > 0 {
+			earliest = called
+		}
+		if s.covers(earliest, found.named) && s.covers(earliest, found.behind) {
 			return found.verdict, nil
 		}
 		if readings == maxReadings {
 			return nil, errors.New("reading the catalog: views lead through too many databases")
 		}
-		needed = union(needed, found.lacking)
-		s, err = c.since(ctx, called, needed)
+		needed = union(needed, found.named, found.behind)
+		s, err = c.since(ctx, earliest, needed)
 	}
 	return nil, fmt.Errorf("reading the catalog: %w", err)
 }
@@ -113,11 +118,9 @@ func (c *Catalog) judge(ctx context.Context, s *snapshot, k key) (judged, error)
 		}
 	}
 	found := judged{verdict: mysql.Classify(k.sql, k.session, k.policy, s.catalog)}
-	if found.verdict.Refusal == nil {
-		for _, table := range s.catalog.Unknown(found.verdict.Tables) {
-			found.lacking = append(found.lacking, table.Schema)
-		}
-		found.lacking = union(found.lacking, nil)
+	named, behind := s.catalog.Unknown(found.verdict.Tables)
+	if found.behind = union(behind); found.verdict.Refusal == nil {
+		found.named = union(named)
 	}
 	s.verdicts.put(k, found)
 	return found, nil
@@ -158,7 +161,7 @@ func (c *Catalog) since(ctx context.Context, earliest time.Time, databases []str
 	defer cancel()
 	defer context.AfterFunc(c.life, cancel)()
 
-	next := &snapshot{began: time.Now(), databases: union(append(last.inhabited(), c.reader.database), databases)}
+	next := &snapshot{began: time.Now(), databases: union(last.inhabited(), []string{c.reader.database}, databases)}
 	var err error
 	if next.contents, err = c.reader.read(ctx, next.databases); err != nil {
 		return nil, err
@@ -198,9 +201,9 @@ func sameContents(a, b mysql.Contents) bool {
 		slices.Equal(a.Relations, b.Relations) && slices.Equal(a.Functions, b.Functions)
 }
 
-// union returns the names of both lists, sorted and without repeats.
-func union(a, b []string) []string {
-	names := slices.Concat(a, b)
+// union returns the names in the lists, sorted and without repeats.
+func union(lists ...[]string) []string {
+	names := slices.Concat(lists...)
 	slices.Sort(names)
-	return slices.Compact(names)
+	return slices.Clone(slices.Compact(names))
 }
