@@ -155,7 +155,7 @@ func TestMain(m *testing.M) {
 func killAfter(t *testing.T, dir string, receipts int, environment ...string) {
 	t.Helper()
 	writer := exec.CommandContext(t.Context(), os.Args[0])
-	writer.Env, writer.Stderr = append(environment, "AUDIT_TEST_WRITER="+dir), os.Stderr
+	writer.Env, writer.Stderr = append([]string{"AUDIT_TEST_WRITER=" + dir}, environment...), os.Stderr
 	must(writer.StdinPipe())
 	lines := bufio.NewScanner(must(writer.StdoutPipe()))
 	check(t, writer.Start())

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
@@ -153,8 +154,7 @@ func cutFile(path string, size int64) error {
 // replaceFile gives path its whole content or leaves it as it was, whenever the power fails.
 func replaceFile(path string, content []byte, sync func(*os.File) error) error {
 	// The temporary names are few and fixed, so that crashes leave no pile of them.
-	name := filepath.Base(path)
-	temporary := filepath.Join(filepath.Dir(path), "."+cmp.Or(filepath.Ext(name), "."+name)[1:]+".new")
+	temporary := filepath.Join(filepath.Dir(path), "."+strings.TrimLeft(filepath.Base(path), "0123456789.")+".new")
 	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err

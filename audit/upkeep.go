@@ -75,7 +75,7 @@ func (l *Log) flush(sign bool, retry *chore) logfile.Tree {
 		}
 		return l.durable
 	}
-	// A file with one busy day in it must end even if no call follows, or it would never expire.
+	// A day's file must end even if no call follows, or it would never expire.
 	if l.retention.Load() > 0 {
 		l.rotateIfDue()
 	}

@@ -127,7 +127,7 @@ func verifyBundle(cmd *cobra.Command, path string, key note.Verifier, asJSON boo
 	if err != nil {
 		return err
 	}
-	defer file.Close()
+	defer file.Close() //nolint:errcheck // only read from
 	out := cmd.OutOrStdout()
 	bundle, err := evidence.VerifyBundle(cmd.Context(), file, key)
 	if errors.Is(err, evidence.ErrBadBundle) {

@@ -159,10 +159,10 @@ func (p *pass) take(head *logfile.Head, line logfile.Line) error {
 		return nil
 	}
 	if p.call.Verdict == Allowed {
-		outcome, found, err := p.outcomes.find(head.Seq, line.Position)
+		outcome, err := p.outcomes.find(head.Seq, line.Position)
 		if err != nil {
 			return err
-		} else if found {
+		} else if outcome != nil {
 			p.call.end(outcome)
 		}
 	}
@@ -184,9 +184,9 @@ func callOf(r *logfile.Record) Call {
 	return call
 }
 
-func (c *Call) end(o outcome) {
-	c.Outcome, c.Rule, c.Error, c.ended = o.result, o.rule, o.message, true
-	c.Rows, c.Bytes, c.Duration = o.rows, o.bytes, time.Duration(o.micros)*time.Microsecond
+func (c *Call) end(outcome *logfile.Record) {
+	c.Outcome, c.Rule, c.Error, c.ended = outcome.Outcome, outcome.Rule, outcome.Error, true
+	c.Rows, c.Bytes, c.Duration = outcome.Rows, outcome.Bytes, time.Duration(outcome.Micros)*time.Microsecond
 	if c.Outcome == Refused {
 		c.Verdict = Refused
 	}

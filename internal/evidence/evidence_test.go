@@ -167,9 +167,9 @@ func TestLookaheadStaysWithinItsBound(t *testing.T) {
 	seen := 0
 	for line, err := reader.Next(); err == nil; line, err = reader.Next() {
 		if head, _ := logfile.ParseHead(line.Bytes); head.Is(logfile.KindIntent) {
-			got, found, err := outcomes.find(head.Seq, line.Position)
-			if err != nil || !found || got.rows != int64(seen) || len(outcomes.found)*len(message) > lookaheadBytes {
-				t.Fatalf("call %d: found %v with %d rows, %v, holding %d outcomes", seen, found, got.rows, err, len(outcomes.found))
+			got, err := outcomes.find(head.Seq, line.Position)
+			if err != nil || got == nil || got.Rows != int64(seen) || len(outcomes.found)*len(message) > lookaheadBytes {
+				t.Fatalf("call %d: found %v, %v, holding %d outcomes", seen, got != nil, err, len(outcomes.found))
 			}
 			seen++
 		}

@@ -129,7 +129,7 @@ func (t *Tail) take(record *logfile.Record, size int) error {
 		if open, ok := t.open[record.Intent]; ok {
 			delete(t.open, record.Intent)
 			t.weight -= open.weight
-			open.end(outcomeOf(record, nil))
+			open.end(record)
 			return t.report(&open.Call)
 		}
 	case logfile.KindFile:

@@ -1,6 +1,7 @@
 package evidence
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"maps"
@@ -13,15 +14,8 @@ const (
 	lookaheadBytes   = 24 << 20
 )
 
-type outcome struct {
-	result, rule, message string
-	rows, bytes, micros   int64
-	weight                int // roughly the memory that it holds
-}
-
-func outcomeOf(r *logfile.Record, line []byte) outcome {
-	return outcome{r.Outcome, r.Rule, r.Error, r.Rows, r.Bytes, r.Micros, len(line) + 100}
-}
+// weightOf is roughly the memory that a kept line takes.
+func weightOf(line []byte) int { return len(line) + 64 }
 
 // A lookahead finds outcomes with a second reader, so that calls come out in the order in which they
 // began however late they end. It keeps only the outcomes of intents below a horizon, and starts
@@ -30,7 +24,7 @@ func outcomeOf(r *logfile.Record, line []byte) outcome {
 type lookahead struct {
 	reader   *logfile.Reader
 	horizon  int64
-	found    map[int64]outcome
+	found    map[int64][]byte
 	weight   int
 	position int64 // the number of the last record read
 	ended    bool  // no outcome can follow for the intents before position
@@ -38,11 +32,12 @@ type lookahead struct {
 }
 
 func newLookahead(files []logfile.File) *lookahead {
-	return &lookahead{reader: logfile.NewReader(files, logfile.Position{}), found: map[int64]outcome{}}
+	return &lookahead{reader: logfile.NewReader(files, logfile.Position{}), found: map[int64][]byte{}}
 }
 
-// find returns the outcome of the intent seq, which lies at a position. Intents are asked for in order.
-func (l *lookahead) find(seq int64, at logfile.Position) (outcome, bool, error) {
+// find returns the outcome of the intent seq, which lies at a position, or nil. Intents are asked for
+// in order, and a result lasts until the next.
+func (l *lookahead) find(seq int64, at logfile.Position) (*logfile.Record, error) {
 	// Jumping over a long stretch that the filter left out is cheaper than reading it.
 	if seq >= l.horizon || seq > l.position && (l.ended || seq > l.position+1000) {
 		l.reader.Seek(at)
@@ -52,14 +47,15 @@ func (l *lookahead) find(seq int64, at logfile.Position) (outcome, bool, error) 
 	for {
 		if found, ok := l.found[seq]; ok {
 			delete(l.found, seq)
-			l.weight -= found.weight
-			return found, true, nil
+			if l.weight -= weightOf(found); l.record.Decode(found) == nil {
+				return &l.record, nil
+			}
 		}
 		if l.ended {
-			return outcome{}, false, nil
+			return nil, nil
 		}
 		if err := l.advance(seq); err != nil {
-			return outcome{}, false, err
+			return nil, err
 		}
 	}
 }
@@ -81,16 +77,15 @@ func (l *lookahead) advance(wanted int64) error {
 		l.ended = head.Seq > wanted && l.record.Decode(line.Bytes) == nil && l.record.Reason == logfile.ReasonOpened
 		return nil
 	}
-	if intent, ok := head.Intent(); ok && wanted <= intent && intent < l.horizon && l.record.Decode(line.Bytes) == nil {
-		found := outcomeOf(&l.record, line.Bytes)
-		l.found[intent] = found
-		l.weight += found.weight
+	if intent, ok := head.Intent(); ok && wanted <= intent && intent < l.horizon {
+		l.found[intent] = bytes.Clone(line.Bytes)
+		l.weight += weightOf(line.Bytes)
 	}
 	for l.weight > lookaheadBytes && l.horizon > wanted+1 {
 		l.horizon, l.weight = wanted+(l.horizon-wanted)/2, 0
-		maps.DeleteFunc(l.found, func(intent int64, _ outcome) bool { return intent < wanted || intent >= l.horizon })
+		maps.DeleteFunc(l.found, func(intent int64, _ []byte) bool { return intent < wanted || intent >= l.horizon })
 		for _, kept := range l.found {
-			l.weight += kept.weight
+			l.weight += weightOf(kept)
 		}
 	}
 	return nil

@@ -95,6 +95,8 @@ func (r *Record) member(d *decoder, key string) {
 		d.array(func() { r.Tables = append(r.Tables, d.text()) })
 	case "peaks":
 		d.array(func() { r.Peaks = append(r.Peaks, d.text()) })
+	case "verdict": // there for jq and grep; the rule says the same
+		d.text()
 	case "omitted":
 		r.Omitted = d.number()
 	case "intent":

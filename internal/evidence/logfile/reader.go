@@ -74,7 +74,7 @@ func ReadSmall(path string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	defer file.Close()
+	defer file.Close() //nolint:errcheck // only read from
 	text, err := io.ReadAll(io.LimitReader(file, 64<<10))
 	return string(text), err
 }
