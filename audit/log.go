@@ -40,6 +40,8 @@ type Options struct {
 	Warn func(message string)
 	// Sync makes a file of records durable. The default is fdatasync.
 	Sync func(*os.File) error
+	// Syncing, if set, is called before each Sync, and what it returns after. Neither may call the log.
+	Syncing func() (done func())
 }
 
 // A Log is safe for many goroutines.

@@ -32,6 +32,12 @@ func Open(stateDir string, options Options) (*Log, error) {
 	if options.Sync == nil {
 		options.Sync = syncData
 	}
+	if sync, syncing := options.Sync, options.Syncing; syncing != nil {
+		options.Sync = func(file *os.File) error {
+			defer syncing()()
+			return sync(file)
+		}
+	}
 	l := &Log{dir: logfile.Dir(stateDir), options: options}
 	l.synced.L = &l.mu
 	l.Configure(options.Redact, options.Retention)

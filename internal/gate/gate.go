@@ -31,6 +31,7 @@ type Gate struct {
 	throttle *login.Throttle
 	halts    *halts
 	tally    tally
+	observer Observer
 
 	// configuring orders reloads. Calls read inForce without it.
 	configuring sync.Mutex

@@ -29,13 +29,14 @@ const (
 
 // record puts the call's intent on disk, with its refusal if it has one. It returns nil only if the
 // call may now run.
-func (s *Session) record(c *call, req *request, refusal *classify.Refusal) *classify.Refusal {
+func (s *Session) record(c *call, req *request, refusal *classify.Refusal) (stands *classify.Refusal) {
 	if c.recorded { // a further fetch, which its first record covers
 		if refusal != nil {
 			_ = s.recordOutcome(c, refusal) // which returns the refusal that we have
 		}
 		return refusal
 	}
+	defer func() { s.observeRefusal(stands) }()
 	intent := s.intent(c, req, refusal)
 	if spent := s.account.TakeLog(intent.Size() + outcomeBytes); spent != nil {
 		if refusal == nil && c.free(req) {
@@ -97,6 +98,7 @@ func (s *Session) recordOutcome(c *call, err error) error {
 	if c.recorded {
 		s.gate.audit.Finish(c.receipt, outcome)
 	}
+	s.observeOutcome(outcome)
 	return err
 }
 
@@ -135,6 +137,7 @@ func (s *Session) recordEvent(kind string) error {
 const maxFailedLogins = 100
 
 func (g *Gate) recordFailedLogin(actor audit.Actor, user string, reason error) {
+	g.observeFailedLogin()
 	if !g.tally.roomForFailedLogin() {
 		g.tally.add(actor.Agent, "login_failed")
 		return
