@@ -36,6 +36,10 @@ func (c *Conn) checkUsable(kind classify.Kind) error {
 // control carries out a statement that only changes the session, and returns its command tag. The
 // errors and warnings are those that the server would give.
 func (c *Conn) control(run *upstream.Run, out *pgwire.Writer, s *classify.Statement) (tag string, err error) {
+	undoes := s.Kind == classify.Commit || s.Kind == classify.Rollback || s.Kind == classify.RollbackTo
+	if undoes && len(c.tx.settings) > 0 || s.Kind == classify.Discard {
+		defer c.catchUp(run)
+	}
 	switch s.Kind {
 	case classify.Begin:
 		if c.tx.block {
@@ -57,6 +61,18 @@ func (c *Conn) control(run *upstream.Run, out *pgwire.Writer, s *classify.Statem
 		return s.Tag, c.discard(s.Name)
 	default:
 		return "", classify.Refuse(classify.RuleStatement, "this kind of statement is not allowed")
+	}
+}
+
+// catchUp brings the server up to date after settings were undone while it held nothing for the
+// session. The client must hear of a change of encoding or time zone now, and only the server can say.
+func (c *Conn) catchUp(run *upstream.Run) {
+	if c.inStep() || c.tx.failed || c.connect(run) != nil {
+		return
+	}
+	if len(c.tx.settings) > 0 {
+		c.enter()
+		_ = c.housekeep() // the statement itself has succeeded, and the next one will report the outage
 	}
 }
 

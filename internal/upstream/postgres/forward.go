@@ -14,6 +14,9 @@ import (
 
 // forward has the server do a job, and relays its answer.
 func (c *Conn) forward(j *job) error {
+	if commits(j.SQL()) {
+		return errCommits
+	}
 	if err := c.connect(j.run); err != nil {
 		return err
 	}
