@@ -118,6 +118,8 @@ func (c *Catalog) Unknown(tables []classify.Table) (named, behind []string) {
 
 // The methods below also work on a nil Catalog, which holds nothing.
 
+func (c *Catalog) isMySQL() bool { return c != nil && !c.mariaDB }
+
 func (c *Catalog) fold(name string) string {
 	if c != nil && c.foldNames {
 		return strings.ToLower(name)

@@ -61,7 +61,7 @@ type seen struct {
 	otherRows                  bool // something besides tables that can make rows or carry data
 	diagnostics                bool
 	timeouts                   []classify.Setting
-	timeoutText                []span // where they were asked for, in order
+	timeoutText                []span // where they were asked for
 }
 
 // A span is a range of bytes of the client's text.

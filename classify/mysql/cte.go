@@ -1,6 +1,7 @@
 package mysql
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/pingcap/tidb/pkg/parser/ast"
@@ -24,6 +25,10 @@ func (w *walker) with(node *ast.SelectStmt) *classify.Refusal {
 	ctes := node.With.CTEs
 	clause := &withClause{exact: map[string]int{}, folded: map[string]int{}, recursive: node.With.IsRecursive, count: len(ctes)}
 	for i, cte := range ctes {
+		// MariaDB 10.11 can crash on this.
+		if !w.catalog.isMySQL() && w.view == nil && w.ctes.redefines(cte.Name.L) {
+			return classify.Refuse(classify.RuleStatement, "the CTE %s is defined again inside a CTE's definition; give the inner one another name", excerpt(cte.Name.O))
+		}
 		clause.exact[cte.Name.O], clause.folded[cte.Name.L] = i, i
 	}
 	w.ctes = append(w.ctes, clause)
@@ -46,7 +51,7 @@ func (w *walker) table(table classify.Table) *classify.Refusal {
 	if table.Schema != "" {
 		return w.checkTable(table)
 	}
-	isMySQL := w.catalog != nil && !w.catalog.mariaDB
+	isMySQL := w.catalog.isMySQL()
 	certain, possible := w.ctes.find(table.Name, isMySQL)
 	// MariaDB can overlook a CTE in the ORDER BY of a UNION.
 	if certain && !w.crowded && (isMySQL || w.ordering == 0) || possible && !w.mayExist(table) {
@@ -55,13 +60,24 @@ func (w *walker) table(table classify.Table) *classify.Refusal {
 	return w.checkTable(table)
 }
 
+// redefines reports whether a clause around the node has the name, with a definition in between.
+func (s cteScope) redefines(lower string) bool {
+	inDefinition := false
+	for _, clause := range slices.Backward(s) {
+		inDefinition = inDefinition || clause.defining < clause.count
+		if _, found := clause.folded[lower]; found && inDefinition {
+			return true
+		}
+	}
+	return false
+}
+
 // find reports whether every server takes the name for a CTE, and whether some server does. They
 // differ on case, on a definition that comes later in WITH RECURSIVE, and on the outer clauses:
 // MariaDB can lose sight of those inside a definition, and then reads the table of that name.
 func (s cteScope) find(name string, seesOuter bool) (certain, possible bool) {
 	lower, inSight := strings.ToLower(name), true
-	for i := len(s) - 1; i >= 0; i-- {
-		clause := s[i]
+	for _, clause := range slices.Backward(s) {
 		place, found := clause.exact[name]
 		if found && inSight && (place < clause.defining || place == clause.defining && clause.recursive) {
 			return true, true

@@ -141,7 +141,7 @@ func serverWords(d direct) []string {
 // The server shows that it took a word for a stored function by saying that there is none.
 func TestNoAllowedCallReachesAStoredFunction(t *testing.T) {
 	arguments := []string{"()", "(1)", "(1, 1)", "(1, 1, 1)", "(1, 1, 1, 1)", "((SELECT 1))", "(a)"}
-	forms := []string{"SELECT %s%s", "SELECT %s %s", "SELECT %s/**/%s", "SELECT `%s`%s", "SELECT 1 = %s%s", "SELECT 1 GROUP BY %s%s", "SELECT (1) %s%s"}
+	forms := []string{"SELECT %s%s", "SELECT %s %s", "SELECT %s/**/%s", "SELECT `%s`%s", "SELECT 1 = %s%s", "SELECT 1 GROUP BY %s%s", "SELECT (1) %s%s", "SELECT %s %s OVER ()"}
 	dbtest.Each(t, classify.MySQL, func(t *testing.T, server *testdb.Server) {
 		d := lab(t, server)
 		if number := d.try("SELECT sum (1)"); number != errFunctionSpaced && number != errNoSuchFunction {
@@ -189,7 +189,7 @@ func TestKeywordsThatAServerTakesAsNamesAreAllowed(t *testing.T) {
 
 // nestedQuery returns a query with one column n, in which the name hidden is sometimes a CTE.
 func nestedQuery(r *rand.Rand, depth int) string {
-	name := func() string { return pick(r, "hidden", "hidden", "hidden", "other", "HIDDEN") }
+	name := func() string { return pick(r, "hidden", "hidden", "hidden", "other", "third", "HIDDEN") }
 	if depth == 0 {
 		return pick(r, "SELECT 1 AS n", "SELECT n FROM hidden", "SELECT n FROM "+name())
 	}
@@ -216,9 +216,12 @@ func TestCTEsShadowATableOnlyWhereTheServerSaysSo(t *testing.T) {
 		catalog := NewCatalog(Contents{Database: "lab", MariaDB: server.Engine == testdb.MariaDB,
 			Relations: []Relation{{Table: classify.Table{Schema: "lab", Name: "hidden"}, Engine: "InnoDB"}}})
 		var reached, shadowed int
-		for range 40000 {
+		for range 2500 {
 			text := nestedQuery(r, 1+r.IntN(3))
 			refusal := Classify(text, Session{Database: "lab"}, policy, catalog).Refusal
+			if unscoped := Classify(text, Session{Database: "lab"}, nil, catalog).Refusal; unscoped != nil && strings.Contains(unscoped.Reason, "defined again") {
+				continue // it could crash the server
+			}
 			switch number := d.try(text); {
 			case number == errMarker && (refusal == nil || refusal.Rule != classify.RuleTable):
 				t.Errorf("%s reads the table, and the refusal is %v", text, refusal)

@@ -44,8 +44,9 @@ func (j *judge) checkFunction(name lex.Token, rest tokens) *classify.Refusal {
 	j.seen.diagnostics = j.seen.diagnostics || diagnosticFunctions[key]
 	gap := j.sql[name.End:rest[0].Start]
 	touches := gap == "" || j.ignoreSpace && strings.Trim(gap, " \t\r\n") == ""
+	rest.takeGroup()
 	switch {
-	case !touches && touchingFunctions[key]:
+	case !touches && touchingFunctions[key] && !takeWindowOptions(&rest): // no stored function takes OVER
 		if j.checkStored(name, "", j.value(name)) != nil {
 			return j.refuse(name, classify.RuleFunction, "with a space or comment before its parenthesis, %s means a stored function; write %s( without it", key, key)
 		}

@@ -1,6 +1,7 @@
 package mysql
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
@@ -82,7 +83,7 @@ func (j *judge) read(whole, body tokens) (classify.Statement, *classify.Refusal)
 func (j *judge) without(ts tokens, spans []span) string {
 	var text strings.Builder
 	from := ts[0].Start
-	for _, cut := range spans {
+	for _, cut := range slices.SortedFunc(slices.Values(spans), func(a, b span) int { return a.start - b.start }) {
 		text.WriteString(j.sql[from:cut.start])
 		text.WriteByte(' ')
 		from = cut.end
