@@ -47,7 +47,7 @@ var ruleErrors = map[classify.Rule]Error{
 	classify.RuleBudget:    {Code: 1226, State: "42000"},
 	classify.RuleHalted:    {Code: 1317, State: "70100"},
 	classify.RuleAudit:     {Code: 1105, State: "HY000"},
-	classify.RuleUpstream:  {Code: 1158, State: "08S01"},
+	classify.RuleUpstream:  {Code: 1158, State: "HY000"}, // on its usual 08S01 drivers drop a connection that is still good
 }
 
 // maxMessage is what fits in the C client's buffer, which cuts off the rest.

@@ -4,12 +4,9 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
-	"os"
-	"strconv"
 	"strings"
 	"time"
 
@@ -27,7 +24,7 @@ const connectTimeout = 8 * time.Second
 func dial(ctx context.Context, target dsn.Target, options ...client.Option) (*client.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	config, err := tlsConfig(target)
+	config, err := target.TLSConfig()
 	if err != nil {
 		return nil, err
 	}
@@ -39,10 +36,7 @@ func dial(ctx context.Context, target dsn.Target, options ...client.Option) (*cl
 }
 
 func logIn(ctx context.Context, target dsn.Target, config *tls.Config, options []client.Option) (conn *client.Conn, err error) {
-	network, address := "tcp", net.JoinHostPort(target.Host, strconv.Itoa(target.Port))
-	if strings.HasPrefix(target.Host, "/") {
-		network, address = "unix", target.Host
-	}
+	network, address := target.Address()
 	socket, err := new(net.Dialer).DialContext(ctx, network, address)
 	if err != nil {
 		return nil, err
@@ -89,42 +83,4 @@ func (c *discreetConn) Write(packet []byte) (int, error) {
 		return 0, errors.New("the server asked for the password in clear text, which needs TLS")
 	}
 	return c.Conn.Write(packet)
-}
-
-// tlsConfig reads the target's files anew, so that a renewed certificate needs no reload.
-func tlsConfig(target dsn.Target) (*tls.Config, error) {
-	config := &tls.Config{ServerName: target.Host, MinVersion: tls.VersionTLS12}
-	if target.TLS.CAFile != "" {
-		pem, err := os.ReadFile(target.TLS.CAFile)
-		if err != nil {
-			return nil, fmt.Errorf("reading the CA file: %w", err)
-		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("the CA file %s holds no certificate", target.TLS.CAFile)
-		}
-	}
-	if target.TLS.CertFile != "" {
-		pair, err := tls.LoadX509KeyPair(target.TLS.CertFile, target.TLS.KeyFile)
-		if err != nil {
-			return nil, fmt.Errorf("reading the client certificate: %w", err)
-		}
-		config.Certificates = []tls.Certificate{pair}
-	}
-	switch mode := target.TLS.Mode; {
-	case mode == "disable":
-		return nil, nil
-	case mode == "verify-ca", mode == "require" && config.RootCAs != nil: // as in libpq
-		config.InsecureSkipVerify = true // the chain is checked below; only the name is not
-		config.VerifyConnection = func(state tls.ConnectionState) error {
-			options := x509.VerifyOptions{Roots: config.RootCAs, Intermediates: x509.NewCertPool()}
-			for _, certificate := range state.PeerCertificates[1:] {
-				options.Intermediates.AddCert(certificate)
-			}
-			_, err := state.PeerCertificates[0].Verify(options)
-			return err
-		}
-	case mode == "prefer", mode == "require":
-		config.InsecureSkipVerify = true // which is what these modes mean
-	}
-	return config, nil
 }
