@@ -27,7 +27,8 @@ type Conn struct {
 	login    context.Context
 	endLogin context.CancelFunc
 	disarm   func() bool
-	place    *list.Element // in server.loggingIn
+	queue    *list.List // guarded, with place, by server.mu
+	place    *list.Element
 }
 
 // Socket returns the connection beneath any TLS.
@@ -39,13 +40,15 @@ func (c *Conn) Address() netip.AddrPort { return c.address }
 // Login returns a context that ends when the client's time to log in is up. Reads then fail too.
 func (c *Conn) Login() context.Context { return c.login }
 
+// Answered notes that the client has offered a password, right or wrong. While it waits for the
+// verdict, which can be delayed, sockets that say nothing can no longer push it out.
+func (c *Conn) Answered() { c.server.move(c, &c.server.answered) }
+
 // LoggedIn lifts the bounds on a client that has not logged in. It reports false if it comes too late.
 func (c *Conn) LoggedIn() bool {
 	inTime := c.disarm()
 	c.endLogin()
-	c.server.mu.Lock()
-	defer c.server.mu.Unlock()
-	c.server.loggingIn.Remove(c.place)
+	c.server.move(c, nil)
 	return inTime
 }
 

@@ -22,8 +22,8 @@ import (
 const (
 	// loginTimeout is how long a client has from connecting to being logged in.
 	loginTimeout = 10 * time.Second
-	// maxLoggingIn bounds the clients that are not yet logged in. Past it the oldest is dropped, so that
-	// idle sockets cannot keep out a client that logs in promptly.
+	// maxLoggingIn bounds the clients that have yet to offer a password, and again those that await the
+	// verdict on one. Past it the oldest is dropped, so idle sockets cannot keep out a prompt client.
 	maxLoggingIn = 1024
 	acceptPause  = 50 * time.Millisecond
 )
@@ -39,8 +39,8 @@ type Server struct {
 	AllowPlaintext func() bool
 	Log            *zap.Logger
 
-	mu        sync.Mutex
-	loggingIn list.List // of *Conn, oldest first
+	mu                sync.Mutex
+	greeted, answered list.List // of *Conn, oldest first
 }
 
 // Serve accepts connections until the listener is closed. It then drops the clients that have not
@@ -76,15 +76,25 @@ func (s *Server) greet(ctx context.Context, socket net.Conn) *Conn {
 		_ = socket.SetReadDeadline(time.Now())
 		_ = socket.SetWriteDeadline(time.Now().Add(time.Second))
 	})
+	s.move(c, &s.greeted)
+	return c
+}
+
+// move takes a client out of its queue and puts it at the back of another, or of none.
+func (s *Server) move(c *Conn, queue *list.List) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	c.place = s.loggingIn.PushBack(c)
-	if s.loggingIn.Len() > maxLoggingIn {
-		if oldest, ok := s.loggingIn.Remove(s.loggingIn.Front()).(*Conn); ok {
+	if c.queue != nil {
+		c.queue.Remove(c.place)
+	}
+	if c.queue = queue; queue == nil {
+		return
+	}
+	if c.place = queue.PushBack(c); queue.Len() > maxLoggingIn {
+		if oldest, ok := queue.Remove(queue.Front()).(*Conn); ok {
 			oldest.endLogin()
 		}
 	}
-	return c
 }
 
 func (s *Server) serve(c *Conn) {

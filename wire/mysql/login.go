@@ -92,6 +92,7 @@ func (l *login) run(g *gate.Gate, id uint32) (*client, error) {
 		handshake.Reject(err)
 		return nil, err
 	}
+	l.conn.Answered()
 	session, err := handshake.OpenMySQL(ctx, proved, gate.MySQLOptions{
 		ID: id, Collation: hello.collation,
 		MultiStatements: hello.has(protocol.CLIENT_MULTI_STATEMENTS), IgnoreSpace: hello.has(protocol.CLIENT_IGNORE_SPACE),

@@ -39,6 +39,7 @@ func (f *front) login(conn *wire.Conn, hello *startup, in *pgwire.Reader, out *p
 	if err != nil {
 		return nil, err
 	}
+	conn.Answered()
 	session, err := handshake.OpenPostgres(conn.Login(), proved, hello.settings, out)
 	if errors.Is(err, gate.ErrLogin) {
 		return nil, pgwire.Errorf("28P01", "password authentication failed for user %+q", hello.user)
