@@ -124,12 +124,11 @@ var explainOptions = []string{
 func (j *judge) explain(n syntax.Node, text string) classify.Statement {
 	statement, runs := classify.Statement{Kind: classify.Read}, false
 	for option := range n.Field("options").Children() {
-		name, arg := option.Text("defname"), option.Field("arg")
+		name := option.Text("defname")
 		if !slices.Contains(explainOptions, name) {
 			j.refuse(option, classify.RuleStatement, "EXPLAIN has no allowed option %q; use %s", name, strings.Join(explainOptions, ", "))
 		}
-		off := parseBoolean(arg.Text("sval")) == "off" || arg.Type() == "Integer" && arg.Int("ival") == 0
-		runs = runs || name == "analyze" && !off
+		runs = runs || name == "analyze" && !isOff(option.Field("arg"))
 	}
 	switch inner := n.Field("query"); inner.Type() {
 	case "ExecuteStmt":
@@ -154,7 +153,16 @@ func (j *judge) copyOut(n syntax.Node, text string) classify.Statement {
 		j.refuse(nil, classify.RuleWrite, "COPY to a file or program would write on the server; use COPY ... TO STDOUT")
 	}
 	j.walkChildren(n)
-	return classify.Statement{Kind: classify.Read, Plan: copied(text)}
+	statement := classify.Statement{Kind: classify.Read, Plan: copied(text)}
+	for option := range n.Field("options").Children() {
+		statement.Header = statement.Header || option.Text("defname") == "header" && !isOff(option.Field("arg"))
+	}
+	return statement
+}
+
+// isOff reports whether the argument of a boolean option turns it off.
+func isOff(arg syntax.Node) bool {
+	return parseBoolean(arg.Text("sval")) == "off" || arg.Type() == "Integer" && arg.Int("ival") == 0
 }
 
 // explained returns the statement that follows EXPLAIN and its options, of which there is at least one.

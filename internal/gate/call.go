@@ -149,11 +149,13 @@ func (s *Session) admit(ctx context.Context, c *call, req *request, earned *clas
 		return false, nil
 	}
 	check := s.account.Admit
-	if req.prepare || c.recorded {
-		check = s.account.Check // neither preparing nor fetching more is a call of its own
+	if req.prepare {
+		check = s.account.Check // preparing is not a call of its own
 	}
-	if refusal := check(); refusal != nil {
-		return false, refusal
+	if !c.recorded { // a further fetch was admitted with its first, and is still metered
+		if refusal := check(); refusal != nil {
+			return false, refusal
+		}
 	}
 	if earned != nil {
 		if earned.Rule != classify.RuleUpstream { // an outage is not the agent's doing

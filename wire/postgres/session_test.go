@@ -30,7 +30,7 @@ func TestRefusalsLeaveTheSessionUsable(t *testing.T) {
 		c.want(slices.Concat(extended("SELECT set_config('client_encoding', $1, false)", "SJIS"), syncs), "ERROR 42501 at 0: selectgate: setting: ", "ready T")
 		c.want(script{&parse{Name: "s", Query: "SELECT set_config('search_path', 'x', false)"}, syncs[0], queries("EXECUTE s")[0]}, "ready T", "ERROR 42501", "ready T")
 		c.want(script{&parse{Name: "selectgate:own", Query: "SELECT 1"}, syncs[0]}, "ERROR 42501", "ready T")
-		c.want(queries("COMMIT"), "done COMMIT", "ready I")
+		c.want(queries("COMMIT", "SELECT $1"), "done COMMIT", "ready I", "ERROR 42P02", "ready I")
 		for _, text := range []string{"first", "skipped", "DELETE", "TRUNCATE", "COMMIT"} {
 			if strings.Contains(logged(), text) {
 				t.Errorf("the server saw %s", text)
@@ -50,7 +50,7 @@ func TestRowCapCountsAcrossFetches(t *testing.T) {
 		c.want(script{&parse{Query: "SELECT id AS paged FROM orders"}, &bind{DestinationPortal: "p"}, &execute{Portal: "p", MaxRows: 2}, syncs[0],
 			queries("FETCH 1 p")[0], &execute{Portal: "p", MaxRows: 2}, syncs[0]},
 			"row", "row", "{", "ready T", "row", "done", "ready T", overRows, "ready T")
-		c.want(queries("COPY orders TO STDOUT"), "copy", "copy", "copy", overRows, "ready T")
+		c.want(queries("COPY orders TO STDOUT (HEADER false)"), "copy", "copy", "copy", overRows, "ready T")
 		c.want(queries("COPY (TABLE orders LIMIT 3) TO STDOUT (FORMAT csv, HEADER)"), "copy", "copy", "copy", "copy", "done COPY 3", "ready T")
 		c.want(queries("COPY (TABLE orders LIMIT 3) TO STDOUT (FORMAT binary)"), "copy", "copy", "copy", "copy", "done COPY 3", "ready T")
 

@@ -144,9 +144,6 @@ func (c *Conn) RunQuery(run *upstream.Run, sql string, out *pgwire.Writer) error
 				return err
 			}
 		}
-		if judged.Params > 0 {
-			return c.noted(pgwire.Errorf("42P02", "there is no parameter $%d", judged.Params))
-		}
 		messages := &pgwire.Step{Parse: true, SQL: text, Bind: true, DescribePortal: true, Execute: true, Last: i == len(statements)-1}
 		if cursor := c.portals[judged.Name]; judged.Kind == classify.Fetch && cursor != nil && cursor.judged.Binary {
 			messages.ResultFormats = []int16{pgproto3.BinaryFormat}
@@ -157,6 +154,10 @@ func (c *Conn) RunQuery(run *upstream.Run, sql string, out *pgwire.Writer) error
 		}
 		c.CloseStatement("")
 		c.ClosePortal("")
+		if failure, ok := errors.AsType[*pgwire.Error](err); ok && failure.Code == "08P01" && judged.Params > 0 {
+			// The server complains of the gateway's Bind, which the client knows nothing of.
+			err = pgwire.Errorf("42P02", "there is no parameter $%d", judged.Params)
+		}
 		if err != nil {
 			return c.noted(err)
 		}
