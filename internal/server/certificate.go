@@ -30,15 +30,25 @@ const (
 
 // loadCertificate returns the configured pair or else the gateway's own, which it makes the first time.
 func loadCertificate(cfg *config.Config) (*tls.Certificate, error) {
-	certFile, keyFile := cfg.TLS.CertFile, cfg.TLS.KeyFile
-	if certFile == "" {
-		certFile, keyFile = filepath.Join(cfg.StateDir, ownCertificate), filepath.Join(cfg.StateDir, ownKey)
+	certFile, keyFile := certificateFiles(cfg)
+	if cfg.TLS.CertFile == "" {
 		if _, err := os.Stat(certFile); errors.Is(err, fs.ErrNotExist) {
 			if err := selfSign(certFile, keyFile); err != nil {
 				return nil, fmt.Errorf("making a TLS certificate: %w", err)
 			}
 		}
 	}
+	return readPair(certFile, keyFile)
+}
+
+func certificateFiles(cfg *config.Config) (certFile, keyFile string) {
+	if cfg.TLS.CertFile == "" {
+		return filepath.Join(cfg.StateDir, ownCertificate), filepath.Join(cfg.StateDir, ownKey)
+	}
+	return cfg.TLS.CertFile, cfg.TLS.KeyFile
+}
+
+func readPair(certFile, keyFile string) (*tls.Certificate, error) {
 	pair, err := tls.LoadX509KeyPair(certFile, keyFile)
 	if err != nil {
 		return nil, fmt.Errorf("loading the TLS certificate %s and its key %s: %w", certFile, keyFile, err)

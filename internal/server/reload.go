@@ -43,11 +43,13 @@ func reread(old *config.Config) (cfg *config.Config, certificate *tls.Certificat
 	if cfg.StateDir != old.StateDir {
 		return nil, nil, errors.New("state_dir has changed, which takes a restart")
 	}
+	if cfg.Listen.Metrics != old.Listen.Metrics {
+		return nil, nil, errors.New("listen.metrics has changed, which takes a restart")
+	}
 	// A port that has lost its last database can stay open: nobody can log in there.
 	for _, port := range []struct{ key, old, next string }{
 		{"postgres", old.Listen.Postgres, cfg.Listen.Postgres},
 		{"mysql", old.Listen.MySQL, cfg.Listen.MySQL},
-		{"metrics", old.Listen.Metrics, cfg.Listen.Metrics},
 	} {
 		if port.next != "" && port.next != port.old {
 			return nil, nil, fmt.Errorf("listen.%s is new or has changed, which takes a restart", port.key)

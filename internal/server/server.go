@@ -1,5 +1,6 @@
-// Package server puts a gateway together: the audit log, the gate, the fronts and the control socket.
-// It starts them in the order in which they depend on each other, and stops them in the reverse.
+// Package server puts a gateway together: the audit log, the gate, the fronts, the control socket
+// and the metrics port. It starts them in the order in which they depend on each other, and stops them
+// in the reverse.
 package server
 
 import (
@@ -19,6 +20,7 @@ import (
 	"github.com/selectgate/selectgate/internal/admin"
 	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/gate"
+	"github.com/selectgate/selectgate/internal/metrics"
 	"github.com/selectgate/selectgate/wire"
 	"github.com/selectgate/selectgate/wire/mysql"
 	"github.com/selectgate/selectgate/wire/postgres"
@@ -39,11 +41,14 @@ type Server struct {
 	audit       *audit.Log
 	gate        *gate.Gate
 	admin       *admin.Server
+	monitor     *monitor // nil unless listen.metrics is set
 	certificate atomic.Pointer[tls.Certificate]
 	listeners   map[classify.Dialect]net.Listener
 	warnings    []string
 	// started is set once the start is on record, and the stop must be.
 	started bool
+	// stopWatching ends watchCertificate, once that has begun.
+	stopWatching func()
 
 	fronts    sync.WaitGroup
 	reloading sync.Mutex
@@ -66,12 +71,16 @@ func (s *Server) start(ctx context.Context, cfg *config.Config, options Options)
 	if err := os.MkdirAll(cfg.StateDir, 0o700); err != nil {
 		return fmt.Errorf("making state_dir: %w", err)
 	}
-	// The log comes first, since it holds the lock on the whole folder.
-	s.audit, err = audit.Open(cfg.StateDir, audit.Options{
+	logOptions := audit.Options{
 		Redact: cfg.Audit.Redact, Retention: cfg.Audit.Retention, Sync: options.Sync,
 		Warn: func(message string) { s.log.Warn(message) },
-	})
-	if err != nil {
+	}
+	if cfg.Listen.Metrics != "" {
+		s.monitor = &monitor{metrics: metrics.New(options.Version)}
+		logOptions.Syncing = s.monitor.syncing
+	}
+	// The log comes first, since it holds the lock on the whole folder.
+	if s.audit, err = audit.Open(cfg.StateDir, logOptions); err != nil {
 		return fmt.Errorf("opening the audit log: %w", err)
 	}
 	certificate, err := loadCertificate(cfg)
@@ -86,6 +95,11 @@ func (s *Server) start(ctx context.Context, cfg *config.Config, options Options)
 	if err != nil {
 		return err
 	}
+	if s.monitor != nil {
+		if err := s.serveMonitor(ctx, cfg.Listen.Metrics); err != nil {
+			return err
+		}
+	}
 	start := audit.Event{Type: "start", Operator: admin.Operator(), Policy: cfg.Hash, Details: map[string]string{"version": options.Version}}
 	if err := s.audit.Event(start); err != nil {
 		return fmt.Errorf("recording the start: %w", err)
@@ -97,6 +111,7 @@ func (s *Server) start(ctx context.Context, cfg *config.Config, options Options)
 	for _, front := range fronts {
 		s.fronts.Go(front.Serve)
 	}
+	s.stopWatching = s.watchCertificate()
 	s.warnings = s.gate.Warnings(ctx)
 	for _, warning := range s.warnings {
 		s.log.Warn(warning)
@@ -143,6 +158,12 @@ func (s *Server) Warnings() []string { return s.warnings }
 // stop also undoes a start that got only part of the way.
 func (s *Server) stop() error {
 	var errs []error
+	if s.monitor != nil {
+		s.monitor.stopping.Store(true)
+	}
+	if s.stopWatching != nil {
+		s.stopWatching()
+	}
 	for _, listener := range s.listeners {
 		errs = append(errs, listener.Close())
 	}
@@ -158,6 +179,9 @@ func (s *Server) stop() error {
 	}
 	if s.audit != nil {
 		errs = append(errs, s.audit.Close())
+	}
+	if s.monitor != nil { // last, so that a slow stop is not taken for a dead process
+		errs = append(errs, s.monitor.close())
 	}
 	return errors.Join(errs...)
 }

@@ -1,0 +1,81 @@
+// Package metrics describes a running gateway to Prometheus.
+//
+// A label's value is the name of a configured agent or one of the gateway's own words. Nothing that a
+// client sends ever becomes one, so a client can neither leak data here nor multiply the series.
+package metrics
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/selectgate/selectgate/audit"
+	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/internal/gate"
+)
+
+// Metrics are those of one gateway.
+type Metrics struct {
+	registry     *prometheus.Registry
+	calls        *prometheus.CounterVec
+	rows, bytes  *prometheus.CounterVec
+	duration     *prometheus.HistogramVec
+	failedLogins prometheus.Counter
+	syncs        prometheus.Histogram
+}
+
+// New returns metrics that have counted nothing.
+func New(version string) *Metrics {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	with, byAgent := promauto.With(registry), []string{"agent"}
+	with.NewGauge(prometheus.GaugeOpts{
+		Name: "selectgate_build_info", Help: "Always 1.", ConstLabels: prometheus.Labels{"version": version},
+	}).Set(1)
+	return &Metrics{
+		registry: registry,
+		calls: with.NewCounterVec(prometheus.CounterOpts{
+			Name: "selectgate_calls_total", Help: "Calls that have ended.",
+		}, []string{"agent", "verdict", "rule", "outcome"}),
+		rows:  with.NewCounterVec(prometheus.CounterOpts{Name: "selectgate_rows_total", Help: "Rows sent to clients."}, byAgent),
+		bytes: with.NewCounterVec(prometheus.CounterOpts{Name: "selectgate_result_bytes_total", Help: "Bytes of results sent to clients."}, byAgent),
+		duration: with.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "selectgate_call_duration_seconds", Help: "How long allowed calls ran, from their record to their last row.",
+			Buckets: []float64{.0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60, 300},
+		}, byAgent),
+		failedLogins: with.NewCounter(prometheus.CounterOpts{Name: "selectgate_logins_failed_total", Help: "Logins that were turned away."}),
+		syncs: with.NewHistogram(prometheus.HistogramOpts{
+			Name: "selectgate_audit_sync_duration_seconds", Help: "How long syncs of the audit log took. Calls share them.",
+			Buckets: []float64{.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, 1, 5},
+		}),
+	}
+}
+
+// Observer returns what a gate must be given for its calls to be counted.
+func (m *Metrics) Observer() gate.Observer {
+	return gate.Observer{Refused: m.refused, Finished: m.finished, LoginFailed: m.failedLogins.Inc}
+}
+
+func (m *Metrics) refused(agent string, rule classify.Rule) {
+	m.calls.WithLabelValues(agent, "refused", string(rule), string(audit.Refused)).Inc()
+}
+
+func (m *Metrics) finished(agent string, outcome audit.Outcome) {
+	m.calls.WithLabelValues(agent, "allowed", outcome.Rule, string(outcome.Result)).Inc()
+	m.duration.WithLabelValues(agent).Observe(outcome.Duration.Seconds())
+	m.rows.WithLabelValues(agent).Add(float64(outcome.Rows))
+	m.bytes.WithLabelValues(agent).Add(float64(outcome.Bytes))
+}
+
+// Synced counts one sync of the audit log.
+func (m *Metrics) Synced(took time.Duration) { m.syncs.Observe(took.Seconds()) }
+
+// Handler serves the metrics, and asks for the gateway's state at each scrape. It is called once.
+func (m *Metrics) Handler(state func() State) http.Handler {
+	m.registry.MustRegister(stateCollector(state))
+	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4})
+}
