@@ -147,7 +147,7 @@ func (l *login) greet(version string, id uint32) (response, error) {
 	greeting = binary.LittleEndian.AppendUint16(greeting, uint16(offered&0xffff))
 	greeting = binary.LittleEndian.AppendUint16(append(greeting, defaultCollation), protocol.SERVER_STATUS_AUTOCOMMIT)
 	greeting = binary.LittleEndian.AppendUint16(greeting, uint16(offered>>16))
-	greeting = append(append(greeting, scrambleSize+1), make([]byte, 10)...)
+	greeting = append(append(greeting, scrambleSize+1), mysqlwire.Mark+"\x00\x00\x00\x00"...)
 	greeting = append(append(greeting, l.scramble[8:]...), "\x00"+protocol.AUTH_CACHING_SHA2_PASSWORD+"\x00"...)
 	packet, err := l.exchange(greeting)
 	if err == nil && asksForTLS(packet) {

@@ -68,6 +68,7 @@ func (f *front) serve(conn *wire.Conn) {
 	key := f.register(gated)
 	defer f.unregister(key)
 	out.Send(&pgproto3.AuthenticationOk{})
+	out.Send(&pgproto3.ParameterStatus{Name: pgwire.MarkName, Value: pgwire.MarkValue})
 	out.Send(&pgproto3.BackendKeyData{ProcessID: binary.BigEndian.Uint32(key[:4]), SecretKey: key[4:]})
 
 	err = (&session{gate: gated, in: in, out: out}).serve()
