@@ -6,6 +6,13 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"go.uber.org/zap"
+
+	"github.com/selectgate/selectgate/audit"
+	"github.com/selectgate/selectgate/internal/admin"
+	"github.com/selectgate/selectgate/internal/config"
+	"github.com/selectgate/selectgate/internal/gate"
 )
 
 // auditFixture copies a small log, and returns a function that runs `audit` commands on it.
@@ -124,4 +131,30 @@ func TestAuditDamageGivesStatus1(t *testing.T) {
 	if _, err := os.Stat(filepath.Join(dir, "never")); err == nil {
 		t.Error("a bundle of the damaged log was left behind")
 	}
+}
+
+func TestAuditExportIsRecordedByARunningGateway(t *testing.T) {
+	dir, run := auditFixture(t)
+	path := filepath.Join(dir, "selectgate.yaml")
+	auditWrite(t, path, "state_dir: .\ndatabases: {shop: {dsn: 'postgres://reader@/shop?host="+dir+"'}}\nagents: {wren: {databases: [shop]}}\n")
+	check := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	cfg, err := config.Load(path)
+	check(err)
+	log, err := audit.Open(dir, audit.Options{})
+	check(err)
+	g, err := gate.New(cfg, log, zap.NewNop())
+	check(err)
+	socket, err := admin.Listen(dir, g, nil, zap.NewNop())
+	check(err)
+	defer func() { check(errors.Join(socket.Close(), g.Close(), log.Close())) }()
+
+	run(0, "export --agent wren --format csv")
+	run(0, "export --events", `"type":"export"`, `"format":"csv"`, `"selection":"agent wren"`)
+	run(0, "export --bundle DIR/live")
+	run(0, "verify --bundle DIR/live --key DIR/audit/public-key", "5 calls")
 }

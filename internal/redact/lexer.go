@@ -68,10 +68,21 @@ func literalsOf(sql, dialect string, parsed bool) mask {
 	switch {
 	case parsed && closed == 0:
 		return literalsOf(sql, dialect, false)
-	case !parsed:
+	case !parsed || hidden.glued(sql):
 		hidden.strays(sql)
 	}
 	return hidden
+}
+
+// glued reports whether a word follows a string with nothing between, the sign of an unescaped quote.
+// A call can be refused for another reason before any parser has seen that.
+func (m mask) glued(sql string) bool {
+	for i := 1; i < len(sql); i++ {
+		if sql[i-1] == '\'' && m[i-1] && !m[i] && isWord(sql[i]) {
+			return true
+		}
+	}
+	return false
 }
 
 // quotes includes the typographic ones, which are pasted into SQL by mistake.

@@ -25,6 +25,7 @@ func TestLiteralsGoAndStructureStays(t *testing.T) {
 		{"", "", `SELECT $$hidden$$, "hidden"`, `SELECT ?, ?`},
 		{"postgres", "parse", `SELEC a FROM t WHERE b = 'O'Brien' OR b = 'D'Arcy' ORDER BY a`, `SELEC a FROM t WHERE b = ? ORDER BY a`},
 		{"postgres", "parse", `SELECT a FROM t WHERE b = 'never closed`, `SELECT a FROM t WHERE b = ?`},
+		{"mysql", "rate", `SELECT a FROM t WHERE b IN ('O'Brien', 'D'Arcy')`, `SELECT a FROM t WHERE b IN (?)`},
 		{"postgres", "halted", `SELECT a FROM t WHERE b = 'O'Brien'`, `SELECT a FROM t WHERE b = ?`},
 		{"postgres", "parse", `SELECT a FROM t WHERE b = ‘Ann Lee’`, `SELECT a FROM t WHERE b = ?`},
 		{"mysql", "parse", `SELECT a FROM t WHERE b = ann@example.com OR c = AB-123 x`, `SELECT a FROM t WHERE b = ? OR c = ? x`},
