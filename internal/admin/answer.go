@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/selectgate/selectgate/audit"
+	"github.com/selectgate/selectgate/internal/budget"
 	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/dsn"
 	"github.com/selectgate/selectgate/internal/gate"
@@ -26,6 +27,7 @@ type Answer struct {
 	Sessions []gate.SessionStatus `json:"sessions"` // Sessions
 	Agents   []login.Agent        `json:"agents"`   // Agents
 	Login    Login                `json:"login"`    // Issue
+	Usage    budget.Usage         `json:"usage"`    // EndProbe
 }
 
 // A Login is a new password, which is shown once. The JSON names are those of `agent token --json`.
@@ -71,6 +73,8 @@ func perform(g *gate.Gate, reload func(operator string) error, operator string, 
 		answer.Effect, err = g.Revoke(operator, request.Name, request.Reason)
 	case Issue:
 		answer.Login, err = issue(g, operator, request)
+	case EndProbe:
+		answer.Usage = g.EndProbe(request.Name, request.Budget)
 	case Reload:
 		err = reload(operator)
 		answer.Policy = g.Config().Hash
@@ -90,7 +94,7 @@ func issue(g *gate.Gate, operator string, request Request) (Login, error) {
 	}
 	grant := login.Grant{Agent: request.Name, Principal: request.Principal, TTL: request.TTL}
 	if request.Probe {
-		grant.Account = "\tprobe of " + request.Name // no agent's name holds a control character
+		grant.Account = gate.ProbeAccount(request.Name, request.Budget)
 	}
 	token, password, err := g.Issue(operator, grant)
 	if err != nil {

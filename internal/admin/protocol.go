@@ -29,7 +29,8 @@ const (
 	Resume   Action = "resume" // Name: an agent, or empty
 	Reload   Action = "reload"
 	Agents   Action = "agents"
-	Issue    Action = "token"        // Name: an agent; TTL, Principal, Probe
+	Issue    Action = "token"        // Name: an agent; TTL, Principal, Probe, Budget
+	EndProbe Action = "probe_end"    // Name: an agent; Budget
 	Revoke   Action = "agent_revoke" // Name: an agent, or a token's user; Reason
 
 	noteAdd Action = "agent_add" // Name: an agent; Event.Details
@@ -45,6 +46,8 @@ type Request struct {
 	Principal string        `json:"principal,omitempty"`
 	TTL       time.Duration `json:"ttl_ns,omitempty"`
 	// Probe asks for a token that draws on a budget of its own, for checking a live deployment.
-	Probe bool         `json:"probe,omitempty"`
-	Event *audit.Event `json:"event,omitempty"`
+	Probe bool `json:"probe,omitempty"`
+	// Budget names that budget. Probe tokens of one agent share it if they give the same name.
+	Budget string       `json:"budget,omitempty"`
+	Event  *audit.Event `json:"event,omitempty"`
 }

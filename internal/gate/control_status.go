@@ -2,10 +2,12 @@ package gate
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/selectgate/selectgate/audit"
+	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/budget"
 	"github.com/selectgate/selectgate/internal/login"
 )
@@ -16,6 +18,8 @@ import (
 type Status struct {
 	// Policy is the hash of the configuration in force.
 	Policy string `json:"policy"`
+	// Listen holds the address of each protocol that is served.
+	Listen map[classify.Dialect]string `json:"listen"`
 	// Halted is set if the whole gateway is.
 	Halted bool   `json:"halted"`
 	Halts  []Halt `json:"halts"`
@@ -38,6 +42,9 @@ type AgentStatus struct {
 func (g *Gate) Status() Status {
 	cfg := g.Config()
 	status := Status{Policy: cfg.Hash, Halted: g.halts.has(everyAgent), Halts: g.halts.list(), Problems: []string{}, Agents: []AgentStatus{}}
+	g.mu.Lock()
+	status.Listen = maps.Clone(g.addresses)
+	g.mu.Unlock()
 	if err := g.audit.Err(); err != nil {
 		status.Problems = append(status.Problems, "every call is refused, as the audit log cannot be written: "+err.Error())
 	}

@@ -41,6 +41,8 @@ type Gate struct {
 	sessions map[string]*Session // by id
 	closing  bool
 	open     sync.WaitGroup // counts sessions
+	// addresses says where each protocol is served.
+	addresses map[classify.Dialect]string
 
 	stopPatrol func()
 }

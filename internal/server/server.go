@@ -139,6 +139,7 @@ func (s *Server) listen(ctx context.Context, cfg *config.Config) (fronts []*wire
 			return nil, fmt.Errorf("opening listen.%s: %w", dialect, err)
 		}
 		s.listeners[dialect], fronts = front.Listener, append(fronts, front)
+		s.gate.Announce(dialect, front.Listener.Addr().String())
 		s.log.Info("listening", zap.String("protocol", string(dialect)), zap.Stringer("address", front.Listener.Addr()))
 	}
 	return fronts, nil
