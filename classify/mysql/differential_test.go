@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/classify/mysql/internal/lex"
 	"github.com/selectgate/selectgate/internal/testdb"
 	"github.com/selectgate/selectgate/internal/testdb/dbtest"
 )
@@ -236,6 +237,53 @@ func TestCTEsShadowATableOnlyWhereTheServerSaysSo(t *testing.T) {
 		t.Logf("%d queries read the table and were refused, %d read a CTE of its name and were allowed", reached, shadowed)
 		if reached < 100 || shadowed < 100 {
 			t.Errorf("the queries try too little: %d read the table and %d a CTE", reached, shadowed)
+		}
+	})
+}
+
+// Tokens are dropped, repeated, swapped and glued together around the marker and the hidden table.
+func TestNoMutationHidesTheMarker(t *testing.T) {
+	var words []string
+	split := func(text string) (pieces []string) {
+		ts, _ := lex.Scan(text, lex.Mode{})
+		for _, token := range ts {
+			pieces = append(pieces, text[token.Start:token.End])
+		}
+		return pieces
+	}
+	for _, text := range slices.Concat(places, furtherReads(t)) {
+		words = append(words, split(text)...)
+	}
+	policy := scoped(t, "", "lab.hidden")
+	dbtest.Each(t, classify.MySQL, func(t *testing.T, server *testdb.Server) {
+		d, r := lab(t, server), rand.New(rand.NewPCG(5, uint64(len(server.Engine))))
+		d.must("CREATE TABLE a (a int)", "CREATE TABLE b (b int)", "INSERT INTO a VALUES (1)", "INSERT INTO b VALUES (1)")
+		sent := 0
+		for range 10000 {
+			pieces := split(strings.Replace(pick(r, places...), "%s", pick(r, "marker()", "lab.marker()", "(SELECT n FROM hidden)", "(TABLE lab.hidden)"), 1))
+			for range 1 + r.IntN(3) {
+				switch i := r.IntN(len(pieces)); r.IntN(4) {
+				case 0:
+					pieces[i] = ""
+				case 1:
+					pieces[i] = pick(r, words...)
+				case 2:
+					pieces[i] += pick(r, "", " ") + pick(r, words...)
+				default:
+					pieces[i] += "\x00"
+				}
+			}
+			text := strings.ReplaceAll(strings.Join(pieces, " "), "\x00 ", "")
+			verdict := Classify(text, Session{Database: "lab"}, policy, nil)
+			if verdict.Refusal != nil || verdict.Statements[0].Kind != classify.Read {
+				continue
+			}
+			if sent++; d.try(text) == errMarker {
+				t.Errorf("allowed %q, which calls the marker", text)
+			}
+		}
+		if t.Logf("%d mutations were allowed and sent", sent); sent < 100 {
+			t.Error("too few to tell")
 		}
 	})
 }

@@ -16,12 +16,14 @@ const (
 // and no semicolon stands inside them. With an error, the tokens are those found before it.
 func Scan(text string, mode Mode) ([]Token, *Error) {
 	s := scanner{text: text, mode: mode, tokens: make([]Token, 0, min(len(text)/4+4, 1024))}
-	// A NUL ends a comment, or the whole text, in some of the servers' states and not in others.
-	if at := strings.IndexByte(text, 0); at >= 0 {
-		return nil, malformed(at, `the text holds a NUL byte; inside a string, write it as \0`)
-	}
+	hasNUL := strings.IndexByte(text, 0) >= 0
 	for s.at < len(text) {
-		if err := s.next(); err != nil {
+		from := s.at
+		err := s.next()
+		if err == nil && hasNUL {
+			err = s.checkNUL(from)
+		}
+		if err != nil {
 			return s.tokens, err
 		}
 		if len(s.tokens) > MaxTokens {
@@ -44,7 +46,22 @@ type scanner struct {
 
 func malformed(offset int, reason string) *Error { return &Error{Malformed, offset, reason} }
 
-// byteAt returns 0 beyond the text, which holds no NUL.
+const strayNUL = "the text holds a NUL byte outside a string; remove it"
+
+// checkNUL refuses a NUL in what has been read since from, unless that is a string. The servers read
+// a string by the text's length, and some drivers send binary values in one unescaped. Anywhere else
+// a NUL ends a comment, or the whole text, in some of the servers' states and not in others.
+func (s *scanner) checkNUL(from int) *Error {
+	if n := len(s.tokens); n > 0 && s.tokens[n-1].Kind == String && s.tokens[n-1].Start == from {
+		return nil
+	}
+	if at := strings.IndexByte(s.text[from:s.at], 0); at >= 0 {
+		return malformed(from+at, strayNUL)
+	}
+	return nil
+}
+
+// byteAt returns 0 beyond the text. To take a NUL for that does no harm: outside a string it is refused.
 func (s *scanner) byteAt(i int) byte {
 	if i < len(s.text) {
 		return s.text[i]
@@ -67,6 +84,8 @@ func (s *scanner) emit(kind Kind, end int, key string) {
 func (s *scanner) next() *Error {
 	c, after := s.text[s.at], s.byteAt(s.at+1)
 	switch {
+	case c == 0:
+		return malformed(s.at, strayNUL)
 	case s.isSpace(c):
 		s.at++
 	case c == '#':

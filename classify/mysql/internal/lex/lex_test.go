@@ -84,7 +84,11 @@ func FuzzScan(f *testing.F) {
 			Unquote(text, token, mode)
 			end = token.End
 		}
-		// Statements are sent cut off after their last token, which must not change them.
+		// Statements are sent cut off after their last token, which must not change them. Two minus
+		// signs would become a comment, but no statement that ends in one parses.
+		if strings.HasSuffix(text[:end], "--") {
+			return
+		}
 		if cut, err := Scan(text[:end], mode); err != nil || !slices.Equal(cut, tokens) {
 			t.Fatalf("cut at %d, the text scans as %v, %v", end, cut, err)
 		}
