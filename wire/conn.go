@@ -22,6 +22,7 @@ type Conn struct {
 	server      *Server
 	socket      net.Conn
 	address     netip.AddrPort
+	local       bool // whether the client is on the gateway's own host
 	certificate *x509.Certificate
 
 	login    context.Context
@@ -75,7 +76,7 @@ func (c *Conn) Certificate() *x509.Certificate { return c.certificate }
 
 // CheckTLS returns ErrPlaintext if the client must use TLS and does not.
 func (c *Conn) CheckTLS() error {
-	if c.Secure() || c.address.Addr().IsLoopback() || c.server.AllowPlaintext() {
+	if c.Secure() || c.local || c.server.AllowPlaintext() {
 		return nil
 	}
 	return ErrPlaintext

@@ -37,7 +37,9 @@ type Server struct {
 	// otherwise. Both are asked anew for each connection. The certificate must have its Leaf.
 	Certificate    func() *tls.Certificate
 	AllowPlaintext func() bool
-	Log            *zap.Logger
+	// Proxies, if set, returns the peers that must name their client in a PROXY header.
+	Proxies func() []netip.Prefix
+	Log     *zap.Logger
 
 	mu                sync.Mutex
 	greeted, answered list.List // of *Conn, oldest first
@@ -106,5 +108,10 @@ func (s *Server) serve(c *Conn) {
 		c.LoggedIn()
 		c.close()
 	}()
-	s.Front(c)
+	switch err := c.identify(); {
+	case err == nil:
+		s.Front(c)
+	case errors.Is(err, errProxyHeader): // any other error is a hang-up, as after a health check
+		s.Log.Warn("dropped a connection", zap.Stringer("from", c.address), zap.Error(err))
+	}
 }

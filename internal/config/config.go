@@ -3,6 +3,7 @@
 package config
 
 import (
+	"net/netip"
 	"time"
 
 	"github.com/selectgate/selectgate/classify"
@@ -22,6 +23,9 @@ type Config struct {
 	Limits    Limits
 	Databases map[string]dsn.Target
 	Agents    map[string]*Agent
+	Fleet     Fleet
+	// Proxies is listen.trusted_proxies.
+	Proxies []netip.Prefix
 }
 
 // Listen holds the addresses to serve on. One that is empty is not opened.

@@ -20,7 +20,7 @@ func (r *reader) top(root node) (stateDir string, sections map[string]node) {
 	keep := func(n node) { sections[n.key] = n }
 	r.section(root, keys{
 		"state_dir": func(n node) { stateDir = r.file(n, r.text(n)) },
-		"listen":    keep, "tls": keep, "audit": keep, "limits": keep, "databases": keep, "agents": keep,
+		"listen":    keep, "tls": keep, "audit": keep, "limits": keep, "databases": keep, "agents": keep, "fleet": keep,
 	})
 	return stateDir, sections
 }
@@ -29,12 +29,14 @@ func (r *reader) config(root node) *Config {
 	stateDir, sections := r.top(root)
 	c := &Config{
 		Path: r.path, StateDir: stateDir, TLS: r.tls(sections["tls"]), Limits: r.limits(sections["limits"], DefaultLimits()),
-		Databases: map[string]dsn.Target{}, Agents: map[string]*Agent{},
+		Databases: map[string]dsn.Target{}, Agents: map[string]*Agent{}, Fleet: r.fleet(sections["fleet"]),
 	}
 	r.section(sections["listen"], keys{
 		"postgres": func(n node) { c.Listen.Postgres = r.address(n) },
 		"mysql":    func(n node) { c.Listen.MySQL = r.address(n) },
 		"metrics":  func(n node) { c.Listen.Metrics = r.address(n) },
+
+		"trusted_proxies": func(n node) { c.Proxies = r.proxies(n) },
 	})
 	r.section(sections["audit"], keys{
 		"literals":  func(n node) { c.Audit.Redact = r.choice(n, "keep", "redact") },
