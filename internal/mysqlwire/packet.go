@@ -65,7 +65,7 @@ func (r *Reader) Peek() (byte, error) {
 	return next[0], nil
 }
 
-// Body reads size bytes. If they are more than the Reader's buffer holds, they are the caller's to keep.
+// Body reads size bytes.
 func (r *Reader) Body(size int) ([]byte, error) {
 	if size > r.in.Size() {
 		return appendFrom(nil, r.in, size)
@@ -76,6 +76,12 @@ func (r *Reader) Body(size int) ([]byte, error) {
 	}
 	_, err = r.in.Discard(size)
 	return body, err
+}
+
+// Fill reads a body into a buffer of its size, for a caller that has agreed to that size.
+func (r *Reader) Fill(body []byte) error {
+	_, err := io.ReadFull(r.in, body)
+	return err
 }
 
 // Skip drops the rest of a packet, starting with the body of a frame of the given size. It returns

@@ -20,6 +20,8 @@ type relay struct {
 	grants bool
 	// unread is the size of the frame at which a refused row was left.
 	unread int
+	// large is used again for each row that the link's buffer cannot hold.
+	large []byte
 }
 
 // drainTime is how long the rest of a result that has hit a cap is read and dropped before the
@@ -98,7 +100,7 @@ func (r *relay) pass(l *link, size int) error {
 		r.unread = size
 		return nil
 	}
-	row, err := l.in.Body(size)
+	row, err := r.read(l, size)
 	if err == nil && r.grants {
 		row, err = r.withoutHash(row)
 	}
@@ -106,6 +108,14 @@ func (r *relay) pass(l *link, size int) error {
 		r.out.Frame(row)
 	}
 	return err
+}
+
+func (r *relay) read(l *link, size int) ([]byte, error) {
+	if size <= readBuffer {
+		return l.in.Body(size)
+	}
+	r.large = slices.Grow(r.large[:0], size)[:size]
+	return r.large, l.in.Fill(r.large)
 }
 
 func (r *relay) refuses(size int64) bool { return r.run.Meter.Row(r.result, size) != nil }
@@ -120,7 +130,8 @@ func (r *relay) passLong(l *link) error {
 			r.unread = size
 			return nil
 		}
-		frame, err := l.in.Body(size)
+		frame := make([]byte, size)
+		err := l.in.Fill(frame)
 		if err != nil {
 			return err
 		}

@@ -39,7 +39,7 @@ type settings struct {
 var lexing = []string{"sql_mode", "character_set_client", "character_set_results", "collation_connection"}
 
 // coveredByLexing names the settings that are other ways to change those.
-var coveredByLexing = []string{"names", "charset", "character set", "character_set", "character_set_connection"}
+var coveredByLexing = []string{"names", "character set", "character_set_connection"}
 
 var (
 	variableName = regexp.MustCompile(`^[a-z][a-z0-9_]*$`)
@@ -71,7 +71,7 @@ func (c *Conn) setUp(l *link) error {
 		// These would take the empty transaction between two calls for one that is held.
 		l.say("SET SESSION idle_transaction_timeout = 0, SESSION idle_readonly_transaction_timeout = 0")
 	}
-	facts, err := l.askRow("CONNECTION_ID()", serverName, "@@autocommit", isolation, "DATABASE()")
+	facts, err := l.askRow("CONNECTION_ID()", serverName, "@@autocommit + 0", isolation, "DATABASE()")
 	if err != nil {
 		return err
 	}
@@ -119,12 +119,15 @@ func (l *link) useCollation(id byte) error {
 	if _, err := l.collect(); broken(err) { // a server takes its default for one that it does not know
 		return err
 	}
-	l.say("SET SESSION character_set_client = @@character_set_connection, SESSION character_set_results = @@character_set_connection")
-	_, err := l.collect()
-	if err != nil && !broken(err) {
-		return classify.Refuse(classify.RuleSetting, "the client's character set is not supported; use utf8mb4")
+	names, err := l.askRow("@@character_set_connection", "@@collation_connection")
+	if err != nil {
+		return err
 	}
-	return err
+	if refusal := classifier.CheckSession(classifier.Session{Charset: names[0].Text()}); refusal != nil {
+		return refusal
+	}
+	l.say("SET NAMES " + literal(names[0]) + " COLLATE " + literal(names[1]))
+	return nil
 }
 
 func (s *settings) assignments() string {
