@@ -1,9 +1,12 @@
 package conformance_test
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
+	"net"
 	"os"
 	"regexp"
 	"strings"
@@ -240,4 +243,34 @@ func TestShutdownEndsCallsCleanly(t *testing.T) {
 			t.Errorf("recorded events %q and %+v", got, g.Call(t, "interrupted"))
 		}
 	})
+}
+
+func TestCrowdsDisturbNobody(t *testing.T) {
+	for _, engine := range []testdb.Engine{testdb.Postgres15, testdb.MariaDB} {
+		t.Run(string(engine), func(t *testing.T) {
+			g := testgate.Start(t, testgate.Setup{Server: dbtest.On(t, engine), Limits: "max_statement_bytes: 300KiB, statement_timeout: 10m"})
+			bystander := g.Conn(t)
+			var first net.Conn
+			for range 2000 {
+				silent, err := new(net.Dialer).DialContext(t.Context(), "tcp", g.Addr)
+				if err != nil {
+					t.Fatal(err)
+				}
+				defer silent.Close()
+				first = cmp.Or(first, silent)
+			}
+			wantRows(t, g.Conn(t), 1, "SELECT 1")
+			if _, err := io.ReadAll(first); err != nil {
+				t.Errorf("a socket that never logs in was not closed: %v", err)
+			}
+
+			var largest sync.WaitGroup
+			for i := range 12 {
+				conn := g.Conn(t)
+				largest.Go(func() { wantRows(t, conn, 1, fmt.Sprintf("SELECT %2d, '%s'", i, strings.Repeat("x", 300<<10-13))) })
+			}
+			wantRows(t, bystander, 30, "SELECT id FROM orders")
+			largest.Wait()
+		})
+	}
 }

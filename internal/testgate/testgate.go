@@ -16,7 +16,7 @@ import (
 	"github.com/go-sql-driver/mysql"
 	_ "github.com/jackc/pgx/v5/stdlib" // the driver "pgx"
 	"go.uber.org/zap"
-	"go.uber.org/zap/zaptest"
+	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config"
@@ -79,6 +79,8 @@ type Gateway struct {
 	StateDir   string
 	// Addr is where clients connect.
 	Addr string
+
+	logged *observer.ObservedLogs
 }
 
 // Prepare writes a gateway's configuration, and leaves it to the caller to run it and set Addr.
@@ -93,7 +95,8 @@ func Prepare(tb testing.TB, setup Setup) *Gateway {
 	return g
 }
 
-// Start starts a gateway. When the test ends it is stopped, and its log must verify.
+// Start starts a gateway. When the test ends it is stopped, and must not have panicked, and its
+// log must verify.
 func Start(tb testing.TB, setup Setup) *Gateway {
 	tb.Helper()
 	g := Prepare(tb, setup)
@@ -101,6 +104,9 @@ func Start(tb testing.TB, setup Setup) *Gateway {
 	tb.Cleanup(func() {
 		if err := g.Close(); err != nil && setup.Sync == nil {
 			tb.Errorf("stopping the gateway: %v", err)
+		}
+		if g.Panics() > 0 || tb.Failed() && g.logged.Len() > 0 {
+			tb.Errorf("the gateway's errors: %v", g.logged.All())
 		}
 		if _, err := evidence.Verify(g.StateDir); err != nil {
 			tb.Errorf("the audit log does not verify: %v", err)
@@ -115,12 +121,18 @@ func (g *Gateway) start(tb testing.TB) {
 	if err != nil {
 		tb.Fatal(err)
 	}
-	log := zaptest.NewLogger(tb, zaptest.Level(zap.ErrorLevel))
+	// Not the test's own log, which a fuzz target may not use.
+	core, logged := observer.New(zap.ErrorLevel)
+	log := zap.New(core)
+	g.logged = logged
 	if g.Server, err = server.Start(context.Background(), cfg, server.Options{Log: log, Version: "test", Sync: g.Setup.Sync}); err != nil {
 		tb.Fatal(err)
 	}
 	g.Addr = g.Address(g.Dialect)
 }
+
+// Panics returns how many panics the gateway has recovered from since it was started.
+func (g *Gateway) Panics() int { return g.logged.FilterMessageSnippet("panicked").Len() }
 
 // Write replaces the configuration file, without a reload.
 func (g *Gateway) Write(tb testing.TB, setup Setup) {

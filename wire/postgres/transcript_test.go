@@ -76,7 +76,6 @@ var transcripts = map[string]script{
 	"LATIN1": queries("SET client_encoding = 'LATIN1'", "SELECT 'caf\xe9' AS \"\xe9\", length('\xe9')", "SELECT '\xe9'; SELECT \xe9", "SET client_encoding = 'UTF8'", "SELECT 'é'"),
 	"read-write is accepted and ignored": queries("BEGIN READ WRITE", "COMMIT", "START TRANSACTION ISOLATION LEVEL REPEATABLE READ", "COMMIT AND CHAIN",
 		"SHOW transaction_isolation", "SELECT 1", "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE", "COMMIT", "COMMIT AND CHAIN"),
-	"a generic plan has parameters and no values": queries("EXPLAIN (GENERIC_PLAN) SELECT name FROM customers WHERE id = $1"),
 	"large values": queries("SELECT repeat('x', 200000), 1 UNION ALL SELECT 'y', 2"),
 }
 
@@ -91,6 +90,13 @@ func TestAnswersAreThoseOfADirectConnection(t *testing.T) {
 			})
 		}
 	})
+}
+
+func TestGenericPlanHasParametersAndNoValues(t *testing.T) {
+	server := dbtest.On(t, testdb.Postgres18)
+	gated := connectRaw(t, testgate.Start(t, testgate.Setup{Server: server}).URL())
+	explain := queries("EXPLAIN (GENERIC_PLAN) SELECT name FROM customers WHERE id = $1")
+	compare(t, gated.play(explain), readOnly(t, server).play(explain), "")
 }
 
 func compare(t *testing.T, got, want []string, context string) {

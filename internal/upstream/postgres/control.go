@@ -206,7 +206,9 @@ func (c *Conn) discard(what string) error {
 	err := c.deallocate("")
 	if c.link != nil {
 		c.link.addOwn("DISCARD ALL")
-		_ = c.housekeep() // a new link is as clean
+		if c.housekeep() == nil { // or else a new link will be as clean
+			c.link.prepareKept()
+		}
 	}
 	return err
 }

@@ -12,13 +12,12 @@ import (
 	"github.com/selectgate/selectgate/internal/upstream"
 )
 
-// guardSavepoint surrounds a statement whose transaction must outlive a cap or a timeout.
-const guardSavepoint = "SAVEPOINT selectgate_call"
-
 // An exchange is one round trip that carries a client's text:
 //
 //	BEGIN READ ONLY, the text, ROLLBACK              if the transaction ends with it, and otherwise
 //	[BEGIN READ ONLY,] SAVEPOINT, the text, RELEASE
+//
+// The savepoint lets the client's transaction outlive a cap or a timeout.
 type exchange struct {
 	// ends is set if the transaction ends with the exchange.
 	ends bool
@@ -48,14 +47,14 @@ func (c *Conn) exchange(run *upstream.Run, x *exchange) error {
 	c.enter()
 	c.pinTimeouts(run.Limits)
 	if !x.ends {
-		l.addOwn(guardSavepoint)
+		l.addOwn(guard)
 	}
 	before := l.takeOwed()
 	x.send()
 	if x.ends {
-		l.addOwn("ROLLBACK")
+		l.addOwn(rollback)
 	} else {
-		l.addOwn("RELEASE " + guardSavepoint)
+		l.addOwn(releaseGuard)
 	}
 	l.takeOwed()
 	c.tx.queried = true
@@ -82,8 +81,8 @@ func (c *Conn) exchange(run *upstream.Run, x *exchange) error {
 	}
 	x.completed = failure == nil
 	if _, refused := errors.AsType[*classify.Refusal](stopped); refused && status == 'E' && !x.ends {
-		l.addOwn("ROLLBACK TO " + guardSavepoint)
-		l.addOwn("RELEASE " + guardSavepoint)
+		l.addOwn("ROLLBACK TO " + guard)
+		l.addOwn(releaseGuard)
 		_ = c.housekeep() // failing that, the transaction is resumed or reported lost at the next call
 	}
 	if stopped == nil && failure != nil {

@@ -23,10 +23,24 @@ const (
 	maxReply = 1 << 20
 	// maxReport is where an error or notice is cut. One can quote a value of any size.
 	maxReport = 64 << 10
-	// ownName is that of the statement and portal that the gateway's own SQL runs in. The unnamed ones
-	// are the client's, and must outlast it.
-	ownName = "selectgate:own"
+	// The gateway's own SQL runs in named statements and portals. The unnamed ones are the client's,
+	// and must outlast it.
+	ownPrefix = "selectgate:"
+	ownName   = ownPrefix + "own"
 )
+
+// The statements around every call.
+const (
+	begin        = "BEGIN READ ONLY"
+	rollback     = "ROLLBACK"
+	guard        = "SAVEPOINT selectgate_call"
+	releaseGuard = "RELEASE " + guard
+)
+
+// kept names those statements, which each link prepares once.
+var kept = map[string]string{
+	begin: ownPrefix + "begin", rollback: ownPrefix + "rollback", guard: ownPrefix + "guard", releaseGuard: ownPrefix + "release",
+}
 
 // A link is one connection to the server. Messages are gathered into a batch, which is sent in one
 // write and ends in Sync.
@@ -63,7 +77,15 @@ func newLink(ctx context.Context, conn *pgconn.PgConn) (*link, error) {
 		// for that, but does not say if it gave up.
 		return errors.Join(conn.CancelRequest(ctx), ctx.Err())
 	}
+	l.prepareKept()
 	return l, nil
+}
+
+func (l *link) prepareKept() {
+	for sql, name := range kept {
+		l.add(&pgproto3.Parse{Name: name, Query: sql})
+		l.owed++
+	}
 }
 
 // close says goodbye if it can, which spares the server's log a complaint.
@@ -81,11 +103,19 @@ func (l *link) add(message pgproto3.FrontendMessage) {
 
 // addOwn adds a statement of the gateway's own, which must return no rows.
 func (l *link) addOwn(sql string) {
-	l.add(&pgproto3.Parse{Name: ownName, Query: sql})
-	l.add(&pgproto3.Bind{PreparedStatement: ownName, DestinationPortal: ownName})
+	name, prepared := kept[sql]
+	if !prepared {
+		name = ownName
+		l.add(&pgproto3.Parse{Name: name, Query: sql})
+		l.owed++
+		defer l.addClose('S', name)
+	}
+	l.add(&pgproto3.Bind{PreparedStatement: name, DestinationPortal: ownName})
 	l.add(&pgproto3.Execute{Portal: ownName})
-	l.owed += 3
-	l.closeOwn()
+	l.owed += 2
+	if sql != rollback { // which takes its portal with it
+		l.addClose('P', ownName)
+	}
 }
 
 func (l *link) closeOwn() {

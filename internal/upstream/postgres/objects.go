@@ -52,8 +52,8 @@ func key(name string) string { return name[:min(len(name), maxName)] }
 // The server converts a name to its own encoding before cutting it.
 func (c *Conn) checkName(name string) error {
 	const maxConverted = maxName * 2 / 3
-	if name == ownName {
-		return classify.Refuse(classify.RuleStatement, "the name %q is the gateway's own; choose another", name)
+	if strings.HasPrefix(name, ownPrefix) {
+		return classify.Refuse(classify.RuleStatement, "names that begin with %q are the gateway's own; choose another", ownPrefix)
 	}
 	if strings.ContainsFunc(name, func(r rune) bool { return r >= 0x80 }) && (c.Encoding() != "UTF8" || len(name) > maxConverted) {
 		return classify.Refuse(classify.RuleStatement, "the name of a prepared statement or cursor must be ASCII, or at most %d bytes of UTF8", maxConverted)
