@@ -7,7 +7,7 @@ SELECT o.* FROM shop . orders o WHERE o . id = 1
 SELECT shop.orders.id, `shop`.`orders`.* FROM shop.orders
 SELECT id AS 1st, id 2e, id $x, id größe, id 'text' FROM orders
 SELECT id AS rank, id groups, id `window`, id lead, id array, id ilike, id system, id `row` FROM orders
-SELECT id date, id time, id year, id end, id mode, id current, id first, id next, id sounds, id rollup FROM orders
+SELECT id date, id time, id year, id end, id mode, id current, id first, id next, id AS sounds, id rollup FROM orders
 SELECT 1 AS text, 2 status, 3 password, 4 user, 5 tablesample, 6 `of`, 7 any, 8 against, 9 value, 10 escape
 SELECT o.select FROM (SELECT 1 `select`) o
 SELECT @a, @'b c', @`d`, @e.f, @@global.time_zone, @@SESSION.`sql_mode`, @@local.autocommit
