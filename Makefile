@@ -1,11 +1,15 @@
 # TESTFLAGS is added to `go test`, as in: make test TESTFLAGS='-race -run Audit'
 TESTFLAGS ?=
 
-.PHONY: build demo test lint clean
+.PHONY: dist bench build demo test lint clean
 
 build:
 	@scripts/install-servers compiler
 	go build -o bin/selectgate ./cmd/selectgate
+
+dist:
+	@scripts/install-servers compiler
+	scripts/dist
 
 demo: build
 	@scripts/install-servers demo
@@ -16,8 +20,13 @@ test:
 	@scripts/install-servers test
 	go test -p 2 -timeout 30m $(TESTFLAGS) ./...
 
+# BENCHFLAGS is added to the benchmark's flags, as in: make bench BENCHFLAGS='-only Point -soak 1m'
+bench: build
+	@scripts/install-servers bench
+	go run ./internal/bench $(BENCHFLAGS)
+
 lint:
 	scripts/lint
 
 clean:
-	rm -rf bin
+	rm -rf bin dist
