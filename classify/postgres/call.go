@@ -176,7 +176,24 @@ func fromCatalog(f *Function, args syntax.Node) bool {
 	for first.Type() == "TypeCast" {
 		first = first.Field("arg")
 	}
-	return !f.ReturnsSet || strings.HasPrefix(f.Name, "pg_") || catalogSets[f.Name] && first.Type() == "ColumnRef"
+	return !f.ReturnsSet || strings.HasPrefix(f.Name, "pg_") || catalogSets[f.Name] && first.Type() == "ColumnRef" ||
+		f.Name == "generate_series" && isShortSeries(args)
+}
+
+// isShortSeries reports whether generate_series only numbers the columns of a key or the schemas of
+// the search path, as it does in pgJDBC's lookups of keys and types.
+func isShortSeries(args syntax.Node) bool {
+	const maxKeyColumns = 32
+	small := func(n syntax.Node) bool {
+		value := n.Field("ival").Int("ival")
+		return n.Type() == "A_Const" && n.Has("ival") && value >= 0 && value <= maxKeyColumns
+	}
+	calls := func(n syntax.Node, name string) bool {
+		return n.Type() == "FuncCall" && builtInName(n.Field("funcname")) == name
+	}
+	last := args.Item(1)
+	return args.Len() == 2 && small(args.Item(0)) &&
+		(small(last) || calls(last, "array_upper") && calls(last.Field("args").Item(0), "current_schemas"))
 }
 
 func takesTable(f *Function) bool {

@@ -220,6 +220,11 @@ func TestCatalogOnly(t *testing.T) {
 	for sql, want := range map[string]bool{
 		"SELECT format_type(atttypid, NULL) FROM pg_attribute JOIN information_schema.tables ON true": true,
 		"WITH w AS (TABLE pg_index) SELECT unnest(w.indkey::int2[]) FROM w":                           true,
+		"SELECT conkey[n] FROM pg_constraint, pg_catalog.generate_series(1, 32) pos(n)":               true,
+		"SELECT * FROM pg_type, generate_series(1, array_upper(current_schemas(false), 1))":           true,
+		"SELECT * FROM pg_am, generate_series(1, array_upper(array_fill(1, ARRAY[1000000]), 1))":      false,
+		"SELECT * FROM pg_am, generate_series(-1000000, 1)":                                           false,
+		"SELECT * FROM pg_am, generate_series(0, 1, 0.000001)":                                        false,
 		"COPY pg_class TO STDOUT": true,
 		"SELECT 1":                false,
 		"WITH pg_class AS (SELECT 1) TABLE pg_class":                                 false,
