@@ -44,6 +44,7 @@ const pause = time.Minute
 // It is safe for concurrent use.
 type Account struct {
 	ledger *Ledger
+	lease  *lease // nil for a single gateway
 
 	mu             sync.Mutex
 	windows        [meterCount]window
@@ -52,6 +53,10 @@ type Account struct {
 	maxConnections int64
 	running        int64
 	maxRunning     int64
+	// slots is how much of maxRunning is this gateway's, and pausedElsewhere the end of a pause that
+	// another has begun.
+	slots           int64
+	pausedElsewhere time.Duration
 	// waiting holds a channel for each blocked Acquire, oldest first. Closing one hands it a slot.
 	waiting list.List
 }
@@ -74,6 +79,9 @@ func (a *Account) setLimits(limits config.Limits) {
 	a.windows[runTime].limit = int64(limits.TimePerHour)
 	a.windows[logBytes].limit = limits.LogBytesPerHour
 	a.maxConnections, a.maxRunning = limits.MaxConnections, limits.MaxRunning
+	if a.lease == nil {
+		a.slots = a.maxRunning
+	}
 	a.handOutSlots()
 }
 
@@ -81,7 +89,10 @@ func (a *Account) setLimits(limits config.Limits) {
 func (a *Account) Connect() *classify.Refusal {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.connections >= a.maxConnections {
+	if refusal := a.borrow(amounts{connectionPool: 1}); refusal != nil {
+		return refusal
+	}
+	if a.left(connectionPool) < 1 {
 		return classify.Refuse(classify.RuleRate,
 			"this agent has all of its %d connections open (max_connections); reuse one, or retry when one has closed", a.maxConnections)
 	}
@@ -94,6 +105,8 @@ func (a *Account) Disconnect() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.connections--
+	// The client's next connection may land on another gateway.
+	a.hurry(func(ls *lease) bool { return ls.posted.Held[connectionPool] > a.connections })
 }
 
 // Admit counts one call, unless the agent is paused, over its rate, or has spent an hourly budget.
@@ -101,6 +114,9 @@ func (a *Account) Disconnect() {
 func (a *Account) Admit() *classify.Refusal {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if refusal := a.borrow(amounts{calls: 1, runTime: 1}); refusal != nil {
+		return refusal
+	}
 	now := a.advance()
 	refusal := a.standing(now)
 	if refusal == nil {
@@ -120,18 +136,22 @@ func (a *Account) Check() *classify.Refusal {
 // standing gives, of several reasons, the one that lasts longest, so that the time to retry is true.
 func (a *Account) standing(now time.Duration) *classify.Refusal {
 	var refusal *classify.Refusal
-	longest := max(a.pausedUntil-now, 0)
+	longest := a.pauseLeft(now)
 	if longest > 0 {
 		refusal = classify.Refuse(classify.RuleRate,
 			"this agent is paused after more than %d refused calls in a minute (refusals_per_minute); follow the advice in those errors, and retry in %s",
 			a.windows[refusals].limit, roundUp(longest))
 	}
 	for _, m := range [...]meter{calls, rows, bytes, runTime, logBytes} {
-		if w := &a.windows[m]; !w.fits(1) && (refusal == nil || w.wait(now, 1) > longest) {
-			refusal, longest = a.refuse(m, now, 1), w.wait(now, 1)
+		if !a.windows[m].fits(1) && (refusal == nil || a.wait(m, now, 1) > longest) {
+			refusal, longest = a.refuse(m, now, 1), a.wait(m, now, 1)
 		}
 	}
 	return refusal
+}
+
+func (a *Account) pauseLeft(now time.Duration) time.Duration {
+	return max(a.pausedUntil, a.pausedElsewhere, now) - now
 }
 
 // Acquire takes one of the max_running slots, first come first served. It returns false if ctx ends
@@ -141,13 +161,14 @@ func (a *Account) Acquire(ctx context.Context) bool {
 		return false
 	}
 	a.mu.Lock()
-	if a.running < a.maxRunning { // then nobody is waiting: see handOutSlots
+	if a.running < a.slots { // then nobody is waiting: see handOutSlots
 		a.running++
 		a.mu.Unlock()
 		return true
 	}
 	granted := make(chan struct{})
 	place := a.waiting.PushBack(granted)
+	a.hurry(func(ls *lease) bool { return a.waiting.Len() > 0 && a.slots < ls.slotRoom })
 	a.mu.Unlock()
 
 	select {
@@ -177,7 +198,7 @@ func (a *Account) Release() {
 
 // handOutSlots leaves either no slot free or nobody waiting.
 func (a *Account) handOutSlots() {
-	for a.running < a.maxRunning && a.waiting.Len() > 0 {
+	for a.running < a.slots && a.waiting.Len() > 0 {
 		a.running++
 		granted, _ := a.waiting.Remove(a.waiting.Front()).(chan struct{})
 		close(granted)
@@ -189,6 +210,11 @@ func (a *Account) handOutSlots() {
 func (a *Account) Take(rowCount, byteCount int64) *classify.Refusal {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if a.lease != nil { // checked here too, to spare every row the call
+		if refusal := a.borrow(amounts{rows: rowCount, bytes: byteCount}); refusal != nil {
+			return refusal
+		}
+	}
 	if refusal := a.afford(rows, rowCount); refusal != nil {
 		return refusal
 	}
@@ -204,6 +230,9 @@ func (a *Account) Take(rowCount, byteCount int64) *classify.Refusal {
 func (a *Account) TakeLog(byteCount int64) *classify.Refusal {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if refusal := a.borrow(amounts{logBytes: byteCount}); refusal != nil {
+		return refusal
+	}
 	refusal := a.afford(logBytes, byteCount)
 	if refusal == nil {
 		a.spend(logBytes, byteCount)
@@ -224,8 +253,9 @@ func (a *Account) SpendTime(d time.Duration) {
 func (a *Account) Refused() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	_ = a.borrow(amounts{refusals: 1}) // it has happened, and counts with or without the store
 	now := a.advance()
-	if now < a.pausedUntil {
+	if a.pauseLeft(now) > 0 {
 		return
 	}
 	if !a.windows[refusals].fits(1) {
@@ -286,7 +316,7 @@ func (a *Account) refuse(m meter, now time.Duration, amount int64) *classify.Ref
 			allowance, meters[m].setting)
 	}
 	return classify.Refuse(meters[m].rule, "this agent has used up its %s (%s); retry in %s",
-		allowance, meters[m].setting, roundUp(w.wait(now, amount)))
+		allowance, meters[m].setting, roundUp(a.wait(m, now, amount)))
 }
 
 func roundUp(d time.Duration) time.Duration { return (d + time.Second - 1).Truncate(time.Second) }
@@ -312,12 +342,13 @@ type Usage struct {
 	PausedMS int64 `json:"paused_ms"`
 }
 
-// Usage returns what the account has in use.
+// Usage returns what the account has in use. In a fleet, spending is that of all gateways, and the
+// connections and calls are those of this one.
 func (a *Account) Usage() Usage {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	now := a.advance()
-	gauge := func(m meter, unit int64) Gauge { return Gauge{a.windows[m].total / unit, a.windows[m].limit / unit} }
+	gauge := func(m meter, unit int64) Gauge { return Gauge{a.whole(m).total / unit, a.windows[m].limit / unit} }
 	return Usage{
 		Connections: Gauge{a.connections, a.maxConnections},
 		Running:     Gauge{a.running, a.maxRunning},
@@ -328,6 +359,6 @@ func (a *Account) Usage() Usage {
 		Bytes:       gauge(bytes, 1),
 		TimeMS:      gauge(runTime, int64(time.Millisecond)),
 		LogBytes:    gauge(logBytes, 1),
-		PausedMS:    max(a.pausedUntil-now, 0).Milliseconds(),
+		PausedMS:    a.pauseLeft(now).Milliseconds(),
 	}
 }

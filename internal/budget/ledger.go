@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/selectgate/selectgate/internal/config"
+	"github.com/selectgate/selectgate/internal/fleet"
 	"github.com/selectgate/selectgate/internal/statefile"
 )
 
@@ -41,6 +42,10 @@ type Ledger struct {
 	// epoch is where the wall clock put the ledger's zero at the last save. It moves only when
 	// someone sets the clock. The saving goroutine owns it.
 	epoch time.Time
+
+	// store is nil for a single gateway. See lease.go.
+	store   *fleet.Store
+	sharing sync.Mutex
 
 	mu       sync.Mutex
 	accounts map[string]*Account
@@ -112,6 +117,7 @@ func (l *Ledger) Account(name string, limits config.Limits) *Account {
 	account := l.accounts[name]
 	if account == nil {
 		account = newAccount(l)
+		account.lease = l.newLease(name)
 		l.accounts[name] = account
 	}
 	account.setLimits(limits)
@@ -179,17 +185,23 @@ func (l *Ledger) save() {
 func (a *Account) snapshot() (saved savedAccount, changed bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	now := a.advance()
-	saved = savedAccount{Paused: max(a.pausedUntil-now, 0), Spent: map[string][]savedSlice{}}
+	saved = a.saved(a.advance())
+	for m := range a.windows {
+		changed = changed || a.windows[m].unsaved > 0
+		a.windows[m].unsaved = 0
+	}
+	return saved, changed
+}
+
+func (a *Account) saved(now time.Duration) savedAccount {
+	saved := savedAccount{Paused: max(a.pausedUntil-now, 0), Spent: map[string][]savedSlice{}}
 	for m := range a.windows {
 		w, key := &a.windows[m], meters[m].setting
 		for _, s := range w.slices {
 			saved.Spent[key] = append(saved.Spent[key], savedSlice{Age: now - s.last, Amount: s.amount})
 		}
-		changed = changed || w.unsaved > 0
-		w.unsaved = 0
 	}
-	return saved, changed
+	return saved
 }
 
 func (l *Ledger) restore(saved savedAccount, downtime time.Duration) *Account {

@@ -12,6 +12,8 @@ type window struct {
 	limit int64
 	// total is the sum of slices and undated. It errs on the high side until advance is called.
 	total int64
+	// elsewhere is what the other gateways of a fleet have spent or leased.
+	elsewhere int64
 	// undated was spent since the last advance, which will date it. This keeps add off the clock.
 	undated int64
 	unsaved int64
@@ -23,7 +25,7 @@ type slice struct {
 	amount      int64
 }
 
-func (w *window) fits(amount int64) bool { return amount <= w.limit-w.total }
+func (w *window) fits(amount int64) bool { return amount <= w.limit-w.total-w.elsewhere }
 
 func (w *window) add(amount int64) {
 	w.total += amount
