@@ -18,6 +18,7 @@ demo: build
 # Each package starts database servers of its own, so only two run at a time.
 test:
 	@scripts/install-servers test
+	@scripts/install-clients --missing
 	go test -p 2 -timeout 30m $(TESTFLAGS) ./...
 
 # BENCHFLAGS is added to the benchmark's flags, as in: make bench BENCHFLAGS='-only Point -soak 1m'
