@@ -14,6 +14,8 @@ type revocation struct {
 	Agent string `json:"agent"`
 	// Password is a fingerprint, or empty if the agent had no password.
 	Password string `json:"password"`
+	// Key made the fingerprint, if another gateway did.
+	Key []byte `json:"key,omitempty"`
 }
 
 func (s *Store) fingerprint(agent *Login) string {
@@ -23,9 +25,16 @@ func (s *Store) fingerprint(agent *Login) string {
 	return agent.Hash.Fingerprint(s.key)
 }
 
+func (s *Store) bars(r revocation, agent *Login) bool {
+	if r.Key != nil && agent.hasPassword() {
+		return r.Password == agent.Hash.Fingerprint(r.Key)
+	}
+	return r.Password == s.fingerprint(agent)
+}
+
 func (s *Store) isRevoked(agent *Login) bool {
 	return slices.ContainsFunc(s.revoked, func(r revocation) bool {
-		return r.Agent == agent.Agent && r.Password == s.fingerprint(agent)
+		return r.Agent == agent.Agent && s.bars(r, agent)
 	})
 }
 
@@ -35,7 +44,7 @@ func (s *Store) forgetOutdatedRevocations() {
 	s.revoked = slices.DeleteFunc(s.revoked, func(r revocation) bool {
 		agent := s.agents[r.Agent]
 		switch {
-		case agent != nil && r.Password == s.fingerprint(agent):
+		case agent != nil && s.bars(r, agent):
 			return false
 		case agent != nil && r.Password == "": // it has come back with a password
 			return true

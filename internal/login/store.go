@@ -53,8 +53,10 @@ func newLive() *atomic.Bool {
 type Store struct {
 	path string
 	wall func() time.Time
-	// key makes the salts and fingerprints. It never changes, so neither do they.
+	// key makes the fingerprints. It never changes, so neither do they.
 	key []byte
+	// saltKey makes the salts. It is the same key, until a fleet has given its own.
+	saltKey atomic.Pointer[[]byte]
 
 	// changing is held through a change and its save, and guards the fields below it. The maps also
 	// need mu to be written, so that Lookup never waits for the disk.
@@ -64,6 +66,8 @@ type Store struct {
 	saveErr    error
 	revoked    []revocation // oldest first
 	configured map[string]*config.Agent
+	// ended has the tokens that were ended early, with their expiry. A fleet may still hold them.
+	ended map[string]time.Time
 
 	mu sync.RWMutex
 	// agents has every configured agent. One with no password, or a revoked one, is not live.
@@ -72,10 +76,12 @@ type Store struct {
 }
 
 type savedStore struct {
-	Key     []byte       `json:"key"`
-	Saved   time.Time    `json:"saved"`
-	Tokens  []savedToken `json:"tokens"`
-	Revoked []revocation `json:"revoked"`
+	Key     []byte               `json:"key"`
+	Saved   time.Time            `json:"saved"`
+	Tokens  []savedToken         `json:"tokens"`
+	Revoked []revocation         `json:"revoked"`
+	SaltKey []byte               `json:"salt_key,omitempty"`
+	Ended   map[string]time.Time `json:"ended,omitempty"`
 }
 
 type savedToken struct {
@@ -87,6 +93,18 @@ type savedToken struct {
 	Expires   time.Time `json:"expires"`
 	// Left is how long it had to live when saved. After the clock was set back, Expires overstates that.
 	Left time.Duration `json:"left_ns"`
+}
+
+func (t *Login) saved(left time.Duration) savedToken {
+	return savedToken{User: t.User, Agent: t.Agent, Principal: t.Principal, Account: t.Account, Hash: t.Hash.Encode(), Expires: t.Expires, Left: left}
+}
+
+func (t savedToken) login(left time.Duration) (*Login, error) {
+	hash, err := credential.Parse(t.Hash)
+	return &Login{
+		User: t.User, Agent: t.Agent, Principal: t.Principal, Account: t.Account, Hash: hash, Expires: t.Expires,
+		live: newLive(), deadline: time.Now().Add(left),
+	}, err
 }
 
 // Open reads the saved tokens and revocations. Configure must follow.
@@ -119,7 +137,7 @@ func read(stateDir string, wall func() time.Time) (*Store, error) {
 		savedAt: time.Now(),
 		tokens:  map[string]*Login{},
 	}
-	var saved savedStore
+	saved := savedStore{Ended: map[string]time.Time{}}
 	if err := statefile.Read(s.path, fileVersion, &saved); err != nil {
 		return nil, fmt.Errorf("reading the logins: %w; restore the file, or delete it, which ends every token and lifts every revocation", err)
 	}
@@ -127,9 +145,13 @@ func read(stateDir string, wall func() time.Time) (*Store, error) {
 		s.key, s.unsaved = make([]byte, sha256.Size), true
 		rand.Read(s.key)
 	}
+	if s.ended = saved.Ended; saved.SaltKey == nil {
+		saved.SaltKey = s.key
+	}
+	s.saltKey.Store(&saved.SaltKey)
 	downtime := s.wall().Sub(saved.Saved)
 	for _, t := range saved.Tokens {
-		hash, err := credential.Parse(t.Hash)
+		token, err := t.login(t.Left - downtime)
 		if err != nil {
 			return nil, fmt.Errorf("reading the token %q in %s: %w", t.User, s.path, err)
 		}
@@ -138,23 +160,17 @@ func read(stateDir string, wall func() time.Time) (*Store, error) {
 			s.unsaved = true
 			continue
 		}
-		s.tokens[t.User] = &Login{
-			User: t.User, Agent: t.Agent, Principal: t.Principal, Account: t.Account, Hash: hash, Expires: t.Expires,
-			live: newLive(), deadline: time.Now().Add(t.Left - downtime),
-		}
+		s.tokens[t.User] = token
 	}
 	return s, nil
 }
 
 // save writes the file. The caller holds changing.
 func (s *Store) save() error {
-	saved := savedStore{Key: s.key, Saved: s.wall(), Revoked: s.revoked}
+	saved := savedStore{Key: s.key, Saved: s.wall(), Revoked: s.revoked, SaltKey: *s.saltKey.Load(), Ended: s.ended}
 	for _, t := range s.tokens {
 		if s.Valid(t) {
-			saved.Tokens = append(saved.Tokens, savedToken{
-				User: t.User, Agent: t.Agent, Principal: t.Principal, Account: t.Account, Hash: t.Hash.Encode(),
-				Expires: t.Expires, Left: min(time.Until(t.deadline), t.Expires.Sub(saved.Saved)),
-			})
+			saved.Tokens = append(saved.Tokens, t.saved(min(time.Until(t.deadline), t.Expires.Sub(saved.Saved))))
 		}
 	}
 	err := statefile.Write(s.path, fileVersion, saved)
@@ -199,14 +215,19 @@ func (s *Store) configure(agents map[string]*config.Agent) error {
 		}
 	}
 	s.agents, s.configured = logins, agents
+	s.enforceRevocations()
+	return nil
+}
+
+// enforceRevocations ends the logins that have no standing. The caller holds both locks.
+func (s *Store) enforceRevocations() {
 	s.forgetOutdatedRevocations()
-	for _, login := range logins {
+	for _, login := range s.agents {
 		if !login.hasPassword() || s.isRevoked(login) {
 			login.live.Store(false)
 		}
 	}
-	s.endTokens(func(t *Login) bool { return logins[t.Agent] == nil || s.isRevoked(logins[t.Agent]) })
-	return nil
+	s.endTokens(func(t *Login) bool { return s.agents[t.Agent] == nil || s.isRevoked(s.agents[t.Agent]) })
 }
 
 func (s *Store) hash(name string, agent *config.Agent) (credential.Hash, error) {
@@ -224,7 +245,7 @@ func (s *Store) hash(name string, agent *config.Agent) (credential.Hash, error) 
 func (l *Login) hasPassword() bool { return l.Hash != credential.Hash{} }
 
 func (s *Store) salt(user string) credential.Salt {
-	mac := hmac.New(sha256.New, s.key)
+	mac := hmac.New(sha256.New, *s.saltKey.Load())
 	mac.Write([]byte("salt of " + user))
 	return credential.Salt(mac.Sum(nil))
 }

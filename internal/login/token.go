@@ -19,6 +19,7 @@ const (
 	MaxTTL = 30 * 24 * time.Hour
 
 	maxTokens         = 10000
+	maxEnded          = 10 * maxTokens
 	maxPrincipalBytes = 256
 	// A token's user name is the start of its agent's, then a random part. MySQL's own limit on
 	// user names is 32 characters, and some tools hold to it.
@@ -65,6 +66,8 @@ func (s *Store) Issue(grant Grant) (token *Login, password string, err error) {
 		return nil, "", fmt.Errorf("the agent %q is revoked; `selectgate agent add NAME --rotate` gives it a new password and lifts that", grant.Agent)
 	case len(s.tokens) >= maxTokens:
 		return nil, "", fmt.Errorf("there are already %d tokens; revoke some, or give them shorter lives", maxTokens)
+	case len(s.ended) >= maxEnded:
+		return nil, "", fmt.Errorf("%d tokens have been revoked and have yet to expire; wait for that, and give tokens shorter lives", maxEnded)
 	}
 	prefix := strings.ToValidUTF8(grant.Agent[:min(len(grant.Agent), userPrefixBytes)], "")
 	user := prefix + "-" + strings.ToLower(rand.Text()[:userRandomBytes])
@@ -105,12 +108,17 @@ func (s *Store) dropEnded() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.endTokens(func(t *Login) bool { return !s.Valid(t) })
+	now := s.wall()
+	maps.DeleteFunc(s.ended, func(_ string, expires time.Time) bool { return expires.Before(now) })
 }
 
 // endTokens ends and forgets the tokens that match. The caller holds both locks.
 func (s *Store) endTokens(match func(*Login) bool) {
 	for user, token := range s.tokens {
 		if match(token) {
+			if s.Valid(token) {
+				s.ended[user] = token.Expires
+			}
 			token.live.Store(false)
 			delete(s.tokens, user)
 			s.unsaved = true
