@@ -43,6 +43,9 @@ func reread(old *config.Config) (cfg *config.Config, certificate *tls.Certificat
 	if cfg.StateDir != old.StateDir {
 		return nil, nil, errors.New("state_dir has changed, which takes a restart")
 	}
+	if cfg.Fleet != old.Fleet {
+		return nil, nil, errors.New("fleet has changed, which takes a restart")
+	}
 	if cfg.Listen.Metrics != old.Listen.Metrics {
 		return nil, nil, errors.New("listen.metrics has changed, which takes a restart")
 	}

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -128,6 +129,7 @@ func (s *Server) listen(ctx context.Context, cfg *config.Config) (fronts []*wire
 		front := &wire.Server{
 			Certificate:    s.certificate.Load,
 			AllowPlaintext: func() bool { return s.gate.Config().TLS.AllowPlaintext },
+			Proxies:        func() []netip.Prefix { return s.gate.Config().Proxies },
 			Log:            s.log,
 		}
 		if dialect == classify.Postgres {
