@@ -54,6 +54,9 @@ func (c *control) report(effect gate.Effect, format string, args ...any) error {
 	if effect.NotRecorded != "" {
 		c.notef("warning: in force but not in the audit log: %s", effect.NotRecorded)
 	}
+	if effect.NotShared != "" {
+		c.notef("warning: in force here but not shared with the whole fleet yet: %s", effect.NotShared)
+	}
 	if c.json {
 		return printJSON(c.OutOrStdout(), effect)
 	}
@@ -90,6 +93,9 @@ func sessionsCommand() *cobra.Command {
 	})
 	c.RunE = func(*cobra.Command, []string) error {
 		answer, err := c.do(admin.Request{Action: admin.Sessions})
+		if err == nil && answer.Unheard != "" {
+			c.notef("warning: this is not the whole fleet: %s", answer.Unheard)
+		}
 		switch {
 		case err != nil:
 			return err

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/selectgate/selectgate/audit"
+	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/admin/configedit"
 	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/credential"
@@ -65,13 +66,17 @@ func Add(ctx context.Context, path string, agent configedit.Agent, rotate bool) 
 	if err != nil {
 		return nil, fmt.Errorf("changing %s: %w", path, err)
 	}
-	return &Added{Login: newLogin(cfg, added, added.Name, password), ReloadErr: reloadWith(ctx, cfg)}, nil
+	listening, err := reloadWith(ctx, cfg)
+	return &Added{Login: newLogin(cfg, listening, added, added.Name, password), ReloadErr: err}, nil
 }
 
-func reloadWith(ctx context.Context, cfg *config.Config) error {
+func reloadWith(ctx context.Context, cfg *config.Config) (listening map[classify.Dialect]string, err error) {
 	answer, err := Send(ctx, cfg.StateDir, Request{Action: Reload})
-	if err == nil && answer.Policy != cfg.Hash {
-		return errors.New("the gateway's configuration differs from this file as read here; it may use another file, or other variables")
+	if err != nil {
+		return nil, err
 	}
-	return err
+	if answer.Policy != cfg.Hash {
+		err = errors.New("the gateway's configuration differs from this file as read here; it may use another file, or other variables")
+	}
+	return answer.Listen, err
 }

@@ -3,9 +3,11 @@ package admin
 import (
 	"errors"
 	"fmt"
+	"net"
 	"time"
 
 	"github.com/selectgate/selectgate/audit"
+	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/budget"
 	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/dsn"
@@ -20,14 +22,16 @@ type Answer struct {
 	// Stopped is set if the gateway is not running, and the command did the work itself.
 	Stopped bool `json:"-"`
 
-	Effect   gate.Effect          `json:"effect"`   // Halt, Resume, Kill, Revoke
-	Halts    []gate.Halt          `json:"halts"`    // Halt, Resume: those now in force
-	Policy   string               `json:"policy"`   // Reload
-	Status   gate.Status          `json:"status"`   // Status
-	Sessions []gate.SessionStatus `json:"sessions"` // Sessions
-	Agents   []login.Agent        `json:"agents"`   // Agents
-	Login    Login                `json:"login"`    // Issue
-	Usage    budget.Usage         `json:"usage"`    // EndProbe
+	Effect   gate.Effect                 `json:"effect"`   // Halt, Resume, Kill, Revoke
+	Halts    []gate.Halt                 `json:"halts"`    // Halt, Resume: those now in force
+	Policy   string                      `json:"policy"`   // Reload
+	Listen   map[classify.Dialect]string `json:"listen"`   // Reload
+	Status   gate.Status                 `json:"status"`   // Status
+	Sessions []gate.SessionStatus        `json:"sessions"` // Sessions
+	Unheard  string                      `json:"unheard"`  // Sessions: which gateways of a fleet are missing
+	Agents   []login.Agent               `json:"agents"`   // Agents
+	Login    Login                       `json:"login"`    // Issue
+	Usage    budget.Usage                `json:"usage"`    // EndProbe
 }
 
 // A Login is a new password, which is shown once. The JSON names are those of `agent token --json`.
@@ -42,11 +46,17 @@ type Login struct {
 	DSNs map[string]string `json:"dsns"`
 }
 
-func newLogin(cfg *config.Config, agent *config.Agent, user, password string) Login {
+// newLogin takes the addresses that the gateway has, if it is running: with port 0 the file does not tell.
+func newLogin(cfg *config.Config, listening map[classify.Dialect]string, agent *config.Agent, user, password string) Login {
 	l := Login{User: user, Password: password, Agent: agent.Name, Principal: agent.Principal, DSNs: map[string]string{}}
 	for _, name := range agent.Databases {
 		dialect := cfg.Databases[name].Dialect
-		l.DSNs[name] = dsn.ClientURL(dialect, cfg.Listen.Address(dialect), user, password, name)
+		address := cfg.Listen.Address(dialect)
+		if _, port, err := net.SplitHostPort(listening[dialect]); err == nil {
+			host, _, _ := net.SplitHostPort(address) // which may be the name on a certificate, and so stays
+			address = net.JoinHostPort(host, port)
+		}
+		l.DSNs[name] = dsn.ClientURL(dialect, address, user, password, name)
 	}
 	l.DSN = l.DSNs[agent.Databases[0]]
 	return l
@@ -56,9 +66,9 @@ func newLogin(cfg *config.Config, agent *config.Agent, user, password string) Lo
 func perform(g *gate.Gate, reload func(operator string) error, operator string, request Request) (answer Answer, err error) {
 	switch request.Action {
 	case Status:
-		answer.Status = g.Status()
+		answer.Status = g.FleetStatus()
 	case Sessions:
-		answer.Sessions = g.Sessions()
+		answer.Sessions, answer.Unheard = g.FleetSessions()
 	case Agents:
 		answer.Agents = g.Logins()
 	case Kill:
@@ -77,7 +87,7 @@ func perform(g *gate.Gate, reload func(operator string) error, operator string, 
 		answer.Usage = g.EndProbe(request.Name, request.Budget)
 	case Reload:
 		err = reload(operator)
-		answer.Policy = g.Config().Hash
+		answer.Policy, answer.Listen = g.Config().Hash, g.Addresses()
 	case noteAdd, record:
 		err = recordEvent(g, operator, request)
 	default:
@@ -100,7 +110,7 @@ func issue(g *gate.Gate, operator string, request Request) (Login, error) {
 	if err != nil {
 		return Login{}, err
 	}
-	issued := newLogin(cfg, agent, token.User, password)
+	issued := newLogin(cfg, g.Addresses(), agent, token.User, password)
 	issued.Expires = token.Expires.Truncate(time.Second)
 	if token.Principal != "" {
 		issued.Principal = token.Principal

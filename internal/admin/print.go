@@ -62,6 +62,9 @@ func DescribeHalt(halt gate.Halt) string {
 // PrintStatus writes a status for a terminal.
 func PrintStatus(w io.Writer, status gate.Status) error {
 	lines := []string{"Policy " + status.Policy}
+	for _, gateway := range status.Gateways {
+		lines = append(lines, printable("Gateway "+gateway.Name))
+	}
 	for _, halt := range status.Halts {
 		lines = append(lines, "HALTED: "+DescribeHalt(halt))
 	}
@@ -123,6 +126,12 @@ func PrintSessions(w io.Writer, sessions []gate.SessionStatus) error {
 			s.Session, s.Agent, s.Principal, s.Database, s.Client, s.Application,
 			time.Since(s.Since).Truncate(time.Second).String(), strconv.FormatInt(s.Calls, 10), state, sql,
 		})
+	}
+	if len(sessions) > 0 && sessions[0].Gateway != "" {
+		rows[0] = slices.Insert(rows[0], 1, "GATEWAY")
+		for i, s := range sessions {
+			rows[i+1] = slices.Insert(rows[i+1], 1, s.Gateway)
+		}
 	}
 	return printTable(w, rows)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"time"
 
@@ -17,7 +18,8 @@ import (
 
 // The operator's actions follow one rule. Those that take access away (halt, kill, revoke) act
 // first and are saved and recorded afterwards, so that a full disk cannot stand in their way. Those
-// that give access (resume, token) do nothing unless they are recorded.
+// that give access (resume, token) do nothing unless they are recorded. The same goes for a fleet's
+// store: the first kind take effect here without it, and the second do not.
 
 // Stopped returns the controls of a gateway that is not running: Halt, Resume, Halts, Revoke, Issue
 // and Record work on its state folder. The caller holds the folder's lock, and does not call Close.
@@ -44,6 +46,8 @@ type Effect struct {
 	// NotSaved says why the action would not outlast a restart, and NotRecorded why it is not in the log.
 	NotSaved    string `json:"not_saved,omitempty"`
 	NotRecorded string `json:"not_recorded,omitempty"`
+	// NotShared says why it may not be in force on every gateway of a fleet.
+	NotShared string `json:"not_shared,omitempty"`
 }
 
 // Record writes an operator's action to the log.
@@ -69,12 +73,16 @@ func (g *Gate) Halt(operator, agent, reason string) (Effect, error) {
 	halt := Halt{Agent: agent, Operator: operator, Reason: clip(reason, maxErrorBytes), Since: time.Now().UTC()}
 	g.halts.change(func(halts map[string]Halt) { halts[agent] = halt })
 	g.patrol()
+	effect = g.spread(effect, question{Name: agent, Everyone: agent == everyAgent})
 	effect.NotSaved = patiently(g.halts.save)
 	return g.recordAfter(effect, operator, audit.Event{Type: "halt", Actor: audit.Actor{Agent: agent}, Details: details("reason", reason)}), nil
 }
 
 // Resume lifts the halt that Halt made with the same name, and no other.
 func (g *Gate) Resume(operator, agent string) (Effect, error) {
+	if err := g.consult(); err != nil {
+		return Effect{}, fmt.Errorf("nothing was resumed: %w", err)
+	}
 	if !g.halts.has(agent) {
 		switch halts, agents := g.halts.list(), g.Config().Agents; {
 		case agent != everyAgent && agents != nil && agents[agent] == nil:
@@ -88,8 +96,14 @@ func (g *Gate) Resume(operator, agent string) (Effect, error) {
 	if err := g.Record(operator, audit.Event{Type: "resume", Actor: audit.Actor{Agent: agent}}); err != nil {
 		return Effect{}, fmt.Errorf("nothing was resumed, as it cannot be recorded: %w", err)
 	}
-	g.halts.change(func(halts map[string]Halt) { delete(halts, agent) })
-	return Effect{NotSaved: patiently(g.halts.save)}, nil
+	if g.fleet == nil {
+		g.halts.change(func(halts map[string]Halt) { delete(halts, agent) })
+	} else if err := g.fleet.lift(agent); err != nil {
+		return Effect{}, fmt.Errorf("the halt may still be in force; look at `selectgate status`: %w", err)
+	}
+	effect := g.spread(Effect{}, question{})
+	effect.NotSaved = patiently(func() error { return errors.Join(g.fleet.save(), g.halts.save()) })
+	return effect, nil
 }
 
 // Halts returns the halts in force, that of the whole gateway first.
@@ -99,15 +113,29 @@ var errKilled = classify.Refuse(classify.RuleHalted, "an operator has ended this
 
 // Kill ends one session, and cancels what it is running.
 func (g *Gate) Kill(operator, session string) (Effect, error) {
+	killed, unheard := g.killHere(session), ""
+	if !killed.Found {
+		killed, unheard = g.fleet.find(question{Kind: askKill, Name: session})
+	}
+	switch {
+	case unheard != "":
+		return Effect{}, fmt.Errorf("session %q was not found, but %s", session, unheard)
+	case !killed.Found:
+		return Effect{}, fmt.Errorf("there is no open session %q; `selectgate sessions` shows them", session)
+	}
+	return g.recordAfter(killed.Effect, operator, audit.Event{Type: "kill", Actor: killed.Actor}), nil
+}
+
+func (g *Gate) killHere(session string) reply {
 	g.mu.Lock()
 	target := g.sessions[strings.ToUpper(session)] // a ULID reads the same in either case
 	g.mu.Unlock()
 	if target == nil {
-		return Effect{}, fmt.Errorf("there is no open session %q; `selectgate sessions` shows them", session)
+		return reply{}
 	}
 	effect := g.count(func(s *Session) bool { return s == target })
 	target.end(errKilled)
-	return g.recordAfter(effect, operator, audit.Event{Type: "kill", Actor: g.actorOf(target)}), nil
+	return reply{Found: true, Effect: effect, Actor: g.actorOf(target)}
 }
 
 // Revoke ends a token, given its user name, or an agent's password and all its tokens, and with
@@ -122,6 +150,7 @@ func (g *Gate) Revoke(operator, user, reason string) (Effect, error) {
 		effect.NotSaved = err.Error()
 	}
 	g.patrol()
+	effect = g.spread(effect, question{Name: user})
 	return g.recordAfter(effect, operator, audit.Event{
 		Type: "agent_revoke", Actor: audit.Actor{Agent: revoked.Agent, Principal: revoked.Principal},
 		Details: details("user", user, "reason", reason),
@@ -130,6 +159,9 @@ func (g *Gate) Revoke(operator, user, reason string) (Effect, error) {
 
 // Issue makes a token, and returns it with its password.
 func (g *Gate) Issue(operator string, grant login.Grant) (*login.Login, string, error) {
+	if err := g.consult(); err != nil {
+		return nil, "", fmt.Errorf("no token was made: %w", err)
+	}
 	token, password, err := g.logins.Issue(grant)
 	if err != nil {
 		return nil, "", err
@@ -142,11 +174,12 @@ func (g *Gate) Issue(operator string, grant login.Grant) (*login.Login, string, 
 		_, _ = g.logins.Revoke(token.User) // tidiness only: nobody has seen its password
 		return nil, "", fmt.Errorf("no token was made, as it cannot be recorded: %w", err)
 	}
+	g.spread(Effect{}, question{}) // so that it works everywhere at once; a gateway that misses this learns at its next beat
 	return token, password, nil
 }
 
 // Upkeep forgets expired tokens, and saves what could not be saved before.
-func (g *Gate) Upkeep() error { return errors.Join(g.halts.save(), g.logins.Sweep()) }
+func (g *Gate) Upkeep() error { return errors.Join(g.fleet.save(), g.halts.save(), g.logins.Sweep()) }
 
 func (g *Gate) count(match func(*Session) bool) (effect Effect) {
 	for _, s := range g.allSessions() {
@@ -162,6 +195,9 @@ func (g *Gate) count(match func(*Session) bool) (effect Effect) {
 
 func (g *Gate) recordAfter(effect Effect, operator string, event audit.Event) Effect {
 	event.Error = effect.NotSaved
+	if effect.NotShared != "" {
+		maps.Copy(event.Details, details("not_shared", effect.NotShared))
+	}
 	effect.NotRecorded = patiently(func() error { return g.Record(operator, event) })
 	return effect
 }

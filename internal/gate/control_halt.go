@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/internal/fleet"
 	"github.com/selectgate/selectgate/internal/statefile"
 )
 
@@ -33,6 +34,8 @@ type Halt struct {
 // halts holds the halts in force. Reading and changing them never waits for the disk.
 type halts struct {
 	path string
+	// fleet is nil for a single gateway.
+	fleet *fleet.Store
 
 	// changing orders the writers of inForce, each of which stores a new map.
 	changing sync.Mutex
@@ -65,6 +68,8 @@ func (h *halts) refusal(agent string) *classify.Refusal {
 		return errAllHalted
 	case h.has(agent):
 		return errAgentHalted
+	case h.fleet != nil && !h.fleet.InStep(): // there may be a halt that has not reached us
+		return fleet.Unreachable
 	}
 	return nil
 }

@@ -23,9 +23,11 @@ type Status struct {
 	// Halted is set if the whole gateway is.
 	Halted bool   `json:"halted"`
 	Halts  []Halt `json:"halts"`
-	// Problems says what cannot be written to disk.
+	// Problems says what cannot be written to disk, or shared with the fleet.
 	Problems []string      `json:"problems"`
 	Agents   []AgentStatus `json:"agents"`
+	// Gateways lists a fleet's members, this one first.
+	Gateways []GatewayStatus `json:"gateways,omitempty"`
 }
 
 // AgentStatus is one agent's use against its budgets.
@@ -42,15 +44,14 @@ type AgentStatus struct {
 func (g *Gate) Status() Status {
 	cfg := g.Config()
 	status := Status{Policy: cfg.Hash, Halted: g.halts.has(everyAgent), Halts: g.halts.list(), Problems: []string{}, Agents: []AgentStatus{}}
-	g.mu.Lock()
-	status.Listen = maps.Clone(g.addresses)
-	g.mu.Unlock()
+	status.Listen = g.Addresses()
 	if err := g.audit.Err(); err != nil {
 		status.Problems = append(status.Problems, "every call is refused, as the audit log cannot be written: "+err.Error())
 	}
 	if err := g.ledger.Err(); err != nil {
 		status.Problems = append(status.Problems, "a restart would forget recent spending: "+err.Error())
 	}
+	status.Problems = append(status.Problems, g.fleet.problems()...)
 	for _, listed := range g.logins.List() {
 		agent := cfg.Agents[listed.Name]
 		if agent == nil { // a reload is adding it at this moment
@@ -73,6 +74,13 @@ func (g *Gate) Status() Status {
 	return status
 }
 
+// Addresses returns where each protocol is served. A stopped gateway has none.
+func (g *Gate) Addresses() map[classify.Dialect]string {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return maps.Clone(g.addresses)
+}
+
 // Logins returns the agents with their tokens.
 func (g *Gate) Logins() []login.Agent { return g.logins.List() }
 
@@ -89,6 +97,8 @@ type SessionStatus struct {
 	Since         time.Time `json:"since"`
 	Calls         int64     `json:"calls"`
 	InTransaction bool      `json:"in_transaction"`
+	// Gateway names the member of a fleet that has the session.
+	Gateway string `json:"gateway,omitempty"`
 	// Running is nil between calls.
 	Running *RunningCall `json:"running"`
 }
@@ -121,6 +131,9 @@ func (g *Gate) describe(s *Session) SessionStatus {
 		Session: actor.Session, Agent: actor.Agent, User: s.login.User, Principal: actor.Principal, Client: actor.Client,
 		Application: actor.Application, Database: actor.Database, Dialect: actor.Dialect,
 		Since: s.began.UTC(), Calls: s.calls, InTransaction: !s.releaseAt.IsZero(),
+	}
+	if g.fleet != nil {
+		status.Gateway = g.fleet.store.Self().String()
 	}
 	if running := s.running; running != nil {
 		status.Running = &RunningCall{Call: running.call, SQL: clip(running.sql, maxShownSQL), DurationMS: time.Since(running.since).Milliseconds()}

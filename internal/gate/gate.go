@@ -7,6 +7,7 @@ package gate
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -32,6 +33,9 @@ type Gate struct {
 	halts    *halts
 	tally    tally
 	observer Observer
+	fleet    *membership // nil for a single gateway
+
+	cancelByKey atomic.Pointer[func([8]byte) bool]
 
 	// configuring orders reloads. Calls read inForce without it.
 	configuring sync.Mutex
@@ -71,6 +75,9 @@ func New(cfg *config.Config, auditLog *audit.Log, log *zap.Logger) (*Gate, error
 	if g.ledger, err = budget.Open(cfg.StateDir); err != nil {
 		return nil, fmt.Errorf("reading budgets: %w", err)
 	}
+	if err := g.joinFleet(); err != nil {
+		return nil, errors.Join(err, g.ledger.Close())
+	}
 	g.stopPatrol = g.startPatrol()
 	return g, nil
 }
@@ -96,6 +103,7 @@ func (g *Gate) Configure(cfg *config.Config) error {
 	}
 	g.audit.Configure(cfg.Audit.Redact, cfg.Audit.Retention)
 	g.inForce.Store(next)
+	g.fleet.reconsider()
 	for name, db := range old.databases {
 		if next.databases[name] != db {
 			db.Close()
@@ -118,7 +126,7 @@ func (g *Gate) Close() error {
 	for _, db := range g.inForce.Load().databases {
 		db.Close()
 	}
-	return g.ledger.Close()
+	return errors.Join(g.fleet.leave(), g.ledger.Close())
 }
 
 var errShuttingDown = classify.Refuse(classify.RuleHalted, "the gateway is shutting down; connect again in a few seconds")

@@ -74,11 +74,12 @@ func (h *Handshake) OpenMySQL(ctx context.Context, proved bool, options MySQLOpt
 
 // kill serves KILL QUERY, which reaches the sessions of the same agent and no others.
 func (s *MySQLSession) kill(id uint64) error {
-	for _, other := range s.gate.allSessions() {
-		if conn, ok := other.connection.(*mysql.Conn); ok && other.Agent() == s.Agent() && conn.Is(id, other.database == s.database) {
-			other.Cancel()
-			return nil
-		}
+	q := question{Kind: askKillQuery, Name: s.Agent(), Database: s.actor.Database, ID: id}
+	if s.gate.killQueryHere(q) {
+		return nil
+	}
+	if elsewhere, _ := s.gate.fleet.find(q); elsewhere.Found {
+		return nil
 	}
 	return classify.Refuse(classify.RuleStatement, "KILL QUERY stops only this agent's own connections, and none of them has that id")
 }

@@ -7,6 +7,7 @@ package mysql
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"sync/atomic"
 
@@ -24,6 +25,7 @@ func Front(g *gate.Gate) (func(*wire.Conn), error) {
 	// below 2³¹, since some drivers keep them signed.
 	const firstID = 1 << 30
 	var connections atomic.Uint32
+	connections.Store(rand.Uint32()) // so that the gateways of a fleet do not give out the same ones
 	return func(conn *wire.Conn) {
 		if c := logIn(g, conn, firstID+connections.Add(1)%firstID); c != nil {
 			defer c.session.Close()

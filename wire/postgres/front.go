@@ -27,6 +27,7 @@ const (
 // Front returns the function that serves PostgreSQL clients of the gate.
 func Front(g *gate.Gate) func(*wire.Conn) {
 	f := &front{gate: g, cancellable: map[cancelKey]*gate.PostgresSession{}}
+	g.ServeCancels(func(key [8]byte) bool { return f.cancel(key) })
 	return f.serve
 }
 
@@ -45,7 +46,9 @@ type cancelKey [8]byte
 func (f *front) serve(conn *wire.Conn) {
 	hello, err := readStartup(conn)
 	if err == nil && hello.cancel != nil {
-		f.cancel(*hello.cancel)
+		if !f.cancel(*hello.cancel) {
+			f.gate.CancelElsewhere(*hello.cancel)
+		}
 		return
 	}
 	in, out := pgwire.NewReader(conn, readBuffer), pgwire.NewWriter(conn, writeBuffer)
@@ -117,10 +120,12 @@ func (f *front) unregister(key cancelKey) {
 
 // cancel stops the running call of the session that has the key. It is done before the requester's
 // connection closes, so a client that waits for that cannot have its next call hit.
-func (f *front) cancel(key cancelKey) {
+func (f *front) cancel(key cancelKey) (found bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if s := f.cancellable[key]; s != nil {
+	s := f.cancellable[key]
+	if s != nil {
 		s.Cancel()
 	}
+	return s != nil
 }
