@@ -2,6 +2,7 @@ package mysql_test
 
 import (
 	"bytes"
+	"context"
 	"crypto/tls"
 	"encoding/binary"
 	"errors"
@@ -239,7 +240,7 @@ func TestCommandsMayComeByteByByteOrAllAtOnce(t *testing.T) {
 	}
 }
 
-// meddle relays connections to a server, but itself answers any query that mentions "meddle". It
+// meddle relays connections to a server, but is first to answer a packet that mentions "meddle". It
 // returns its address, and a function that waits for those connections to end and gives what they sent afterwards.
 func meddle(t *testing.T, server *testdb.Server, answer string) (address string, sent func() string) {
 	t.Helper()
@@ -255,12 +256,13 @@ func meddle(t *testing.T, server *testdb.Server, answer string) (address string,
 		if err != nil {
 			return
 		}
-		defer far.Close()
+		context.AfterFunc(t.Context(), func() { _ = far.Close() }) // so the server cannot tell that the gateway hung up
 		go func() { _, _ = io.Copy(near, far); _ = near.Close() }()
 		for buffer := make([]byte, 64<<10); ; {
 			n, err := near.Read(buffer)
 			if bytes.Contains(buffer[:n], []byte("meddle")) {
 				_, _ = io.WriteString(near, answer)
+				_, _ = far.Write(buffer[:n])
 				rest, _ := io.ReadAll(near)
 				after <- string(rest)
 				return
@@ -290,7 +292,9 @@ func TestServerThatMisbehavesIsHungUpOn(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			address, sent := meddle(t, server, answer)
 			s := gated(t, testgate.Start(t, testgate.Setup{Server: server, DSN: strings.Replace(server.DSN("shop"), server.Address(), address, 1)}))
-			_ = s.refused(classify.RuleUpstream, "SELECT 'meddle'")
+			id, admin := s.value("SELECT CONNECTION_ID()"), direct(t, server)
+			_ = s.refused(classify.RuleUpstream, slow("meddle"))
+			admin.awaitGone(id)
 			if got := sent(); got != "" {
 				t.Errorf("the gateway answered with %q", got)
 			}

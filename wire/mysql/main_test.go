@@ -193,3 +193,8 @@ func (s session) awaitRunning(mark string, want bool) {
 func briefly(slow string) string {
 	return strings.Replace(slow, "/*+", "/*+ MAX_EXECUTION_TIME(50)", 1)
 }
+
+func (s session) awaitGone(thread string) {
+	s.t.Helper()
+	dbtest.Eventually(s.t, "the thread to end", func() bool { return s.value("SELECT id FROM information_schema.processlist WHERE id = "+thread) == "" })
+}

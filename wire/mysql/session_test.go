@@ -213,7 +213,7 @@ func (s session) cutLink(server *testdb.Server) {
 	s.t.Helper()
 	id, admin := s.value("SELECT CONNECTION_ID()"), direct(s.t, server)
 	admin.run("KILL " + id)
-	dbtest.Eventually(s.t, "the thread to end", func() bool { return admin.value("SELECT id FROM information_schema.processlist WHERE id = "+id) == "" })
+	admin.awaitGone(id)
 	if err := s.Ping(); err != nil && testgate.Rule(err) != classify.RuleUpstream { // after a long wait, the gateway looks first
 		s.t.Fatal(err)
 	}
@@ -355,21 +355,27 @@ func TestFunctionCannotLiftTheGuards(t *testing.T) {
 
 func TestCostOfSubqueriesAndUnionsCounts(t *testing.T) {
 	const four = "orders a, orders b, orders c, orders d"
-	each(t, testgate.Setup{Limits: "max_cost: 20000"}, func(t *testing.T, g *testgate.Gateway, _ *testdb.Server) {
-		s := gated(t, g)
-		for _, sql := range []string{
-			"SELECT 1 UNION SELECT SUM(a.id) FROM " + four,
-			"SELECT * FROM (SELECT a.id, SUM(b.total + c.total + d.total) FROM " + four + " GROUP BY a.id) t",
-			"SELECT (SELECT SUM(c.id + d.id) FROM orders c, orders d WHERE c.total + d.total > a.total + b.total) FROM orders a, orders b",
-			"SET @n = (SELECT SUM(a.id) FROM " + four + ")",
-		} {
-			if _, err := s.Execute(sql); testgate.Rule(err) != classify.RuleCost {
-				t.Errorf("%s: got %v", sql, err)
+	each(t, testgate.Setup{Limits: "max_cost: 20000"}, func(t *testing.T, g *testgate.Gateway, server *testdb.Server) {
+		for _, format := range []string{"1", "2"} {
+			s := gated(t, g)
+			if server.Engine != testdb.MariaDB {
+				s.run("SET explain_json_format_version = " + format)
 			}
+			for _, sql := range []string{
+				"SELECT 1 UNION SELECT SUM(a.id) FROM " + four,
+				"SELECT * FROM (SELECT a.id, SUM(b.total + c.total + d.total) FROM " + four + " GROUP BY a.id) t",
+				"SELECT (SELECT SUM(c.id + d.id) FROM orders c, orders d WHERE c.total + d.total > a.total + b.total) FROM orders a, orders b",
+				"SET @n = (SELECT SUM(a.id) FROM " + four + ")",
+			} {
+				if _, err := s.Execute(sql); testgate.Rule(err) != classify.RuleCost {
+					t.Errorf("%s: got %v", sql, err)
+				}
+			}
+			s.want("", "SELECT id FROM orders WHERE 1 = 0")
+			s.want("1", "SELECT SQL_CALC_FOUND_ROWS id FROM orders WHERE id < ? ORDER BY id LIMIT ?", 8, 1)
+			s.want("7", "SELECT FOUND_ROWS()")
+			s.want("3", "SELECT (SELECT COUNT(*) FROM orders o WHERE o.customer_id = c.id) FROM customers c LIMIT 1")
 		}
-		s.want("", "SELECT id FROM orders WHERE 1 = 0")
-		s.want("1", "SELECT SQL_CALC_FOUND_ROWS id FROM orders WHERE id < ? ORDER BY id LIMIT ?", 8, 1)
-		s.want("7", "SELECT FOUND_ROWS()")
 	})
 }
 

@@ -42,7 +42,7 @@ func eachCLI(t *testing.T, g *testgate.Gateway, test func(t *testing.T, command 
 func TestCommandLineClients(t *testing.T) {
 	each(t, testgate.Setup{}, func(t *testing.T, g *testgate.Gateway, _ *testdb.Server) {
 		eachCLI(t, g, func(t *testing.T, command func(...string) *exec.Cmd) {
-			cmd := command("--show-warnings", "--safe-updates")
+			cmd := command("--show-warnings", "--safe-updates", "--loose-commands") // without the last, MySQL 9 sends status to the server
 			cmd.Stdin = strings.NewReader("use shop\nSELECT name FROM customers WHERE id = 3;\nDROP TABLE orders;\nDESCRIBE orders;\nSELECT CAST('x' AS SIGNED);\nstatus\n")
 			output, _ := cmd.CombinedOutput() // the refusal may set its status
 			for _, want := range []string{"name3", "ERROR 1792 (25006) at line 3: selectgate: write: ", "placed_at", "Truncated incorrect", "Uptime:"} {

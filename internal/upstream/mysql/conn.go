@@ -247,7 +247,7 @@ func (c *Conn) Reset(run *upstream.Run) error {
 		c.Close(statement)
 	}
 	c.endTransaction()
-	c.settings, c.last = settings{}, aftermath{}
+	c.settings, c.last = newSettings(c.settings.defaults), aftermath{}
 	c.variables, c.lostVariables = false, false
 	if c.link == nil {
 		return c.connect(run.Context)

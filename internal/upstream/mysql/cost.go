@@ -73,7 +73,11 @@ func plannerCost(plan *table) (float64, bool) {
 	if root["query_block"] != nil {
 		return blockCost(root, 1), true
 	}
-	return largestTotal(root), root["operation"] != nil || root["query_plan"] != nil
+	if inner, ok := root["query_plan"].(map[string]any); ok { // on 8.4 the first step is the root itself
+		root = inner
+	}
+	own, subqueries := stepCost(root)
+	return own + subqueries, root["operation"] != nil
 }
 
 // blockCost adds up the query blocks of version 1, whose own costs leave out their subqueries. One
@@ -119,20 +123,31 @@ func rowsProduced(node any) (rows float64) {
 	return rows
 }
 
-// largestTotal reads version 2, where a step's cost includes its inputs but not its subqueries.
-func largestTotal(node any) (cost float64) {
-	switch node := node.(type) {
-	case []any:
-		for _, item := range node {
-			cost = max(cost, largestTotal(item))
-		}
-	case map[string]any:
-		cost = numberIn(node["estimated_total_cost"])
-		for _, child := range node {
-			cost = max(cost, largestTotal(child))
+// stepCost reads version 2, where a step's cost includes its inputs but not the subqueries among them.
+// A dependent subquery counts once for each row that reaches the step above it.
+func stepCost(step map[string]any) (own, subqueries float64) {
+	var inputs []map[string]any
+	rows := max(numberIn(step["estimated_rows"]), 1)
+	for _, child := range step {
+		list, _ := child.([]any)
+		for _, item := range list {
+			if input, ok := item.(map[string]any); ok {
+				inputs, rows = append(inputs, input), max(rows, numberIn(input["estimated_rows"]))
+			}
 		}
 	}
-	return cost
+	own = numberIn(step["estimated_total_cost"])
+	for _, input := range inputs {
+		switch cost, below := stepCost(input); {
+		case input["dependent"] == true:
+			subqueries += rows * (cost + below)
+		case input["subquery"] == true:
+			subqueries += cost + below
+		default:
+			own, subqueries = max(own, cost), subqueries+below
+		}
+	}
+	return own, subqueries
 }
 
 // numberIn reads a number that a plan gives with or without quotes. Anything else is zero.

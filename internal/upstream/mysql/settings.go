@@ -35,6 +35,10 @@ type settings struct {
 	server map[string]string
 }
 
+func newSettings(defaults characteristics) settings {
+	return settings{defaults: defaults, autocommit: defaults.autocommit, isolation: defaults.isolation}
+}
+
 // lexing names the variables that decide how text is read and written. They are always read back.
 var lexing = []string{"sql_mode", "character_set_client", "character_set_results", "collation_connection"}
 
@@ -89,7 +93,9 @@ func (c *Conn) setUp(l *link) error {
 	if !slices.Contains(isolationLevels, defaults.isolation) {
 		return fmt.Errorf("the server has an unknown isolation level, %q", defaults.isolation)
 	}
-	c.settings.defaults, c.settings.autocommit, c.settings.isolation = defaults, defaults.autocommit, defaults.isolation
+	if c.settings.defaults == (characteristics{}) { // after a reset the client may already have changed them
+		c.settings = newSettings(defaults)
+	}
 	if err := l.useCollation(c.options.Collation); err != nil {
 		return err
 	}
@@ -173,6 +179,7 @@ func (c *Conn) readBack(l *link, others []string) error {
 func (c *Conn) set(j *job) (end mysqlwire.End, err error) {
 	for _, setting := range j.Settings {
 		if setting.Name == classifier.Isolation && setting.Local && c.tx.open {
+			c.last = aftermath{}
 			return end, &mysqlwire.Error{
 				Code: protocol.ER_CANT_CHANGE_TX_CHARACTERISTICS, State: "25001",
 				Message: "Transaction characteristics can't be changed while a transaction is in progress",
