@@ -28,6 +28,6 @@ contents:
   - {src: "${STAGE}/completions/selectgate.bash", dst: /usr/share/bash-completion/completions/selectgate, expand: true}
   - {src: "${STAGE}/completions/selectgate.zsh", dst: /usr/share/zsh/vendor-completions/_selectgate, expand: true}
   - {src: "${STAGE}/completions/selectgate.fish", dst: /usr/share/fish/vendor_completions.d/selectgate.fish, expand: true}
-  - {src: "${STAGE}/docs/", dst: /usr/share/doc/selectgate/, expand: true}
+  - {src: "${STAGE}/docs", dst: /usr/share/doc/selectgate, type: tree, expand: true}
   - {src: "${STAGE}/THIRD-PARTY-LICENSES", dst: /usr/share/doc/selectgate/THIRD-PARTY-LICENSES, expand: true}
   - {src: LICENSE, dst: /usr/share/doc/selectgate/copyright}
