@@ -30,6 +30,7 @@ type monitor struct {
 	// syncBegan is nil between syncs, of which the log does one at a time.
 	syncBegan atomic.Pointer[time.Time]
 	stopping  atomic.Bool
+	adrift    func() bool // nil until it listens
 
 	http    *http.Server // nil until it listens
 	address string
@@ -53,6 +54,8 @@ func (m *monitor) obstacle(logFailure error) string {
 		return "the gateway is shutting down"
 	case logFailure != nil:
 		return "the audit log cannot be written"
+	case m.adrift != nil && m.adrift():
+		return "the fleet's store cannot be reached"
 	case began != nil && time.Since(*began) > stalledSync:
 		return "the audit log's disk does not answer"
 	default:
@@ -68,6 +71,7 @@ func (s *Server) serveMonitor(ctx context.Context, address string) error {
 		return fmt.Errorf("opening listen.metrics: %w", err)
 	}
 	s.gate.Observe(m.metrics.Observer())
+	m.adrift = s.gate.Adrift
 
 	routes := http.NewServeMux()
 	routes.Handle("GET /metrics", m.metrics.Handler(func() metrics.State {
