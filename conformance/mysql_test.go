@@ -189,7 +189,9 @@ func myShape(result *mysql.Result) (shape string) {
 // myTied reports whether two results can differ by ties alone, which MariaDB orders differently from one
 // connection to the next. Under a LIMIT that also decides which rows there are.
 func myTied(sql string, a, b []mysql.RowData) bool {
-	sorted := func(rows []mysql.RowData) []mysql.RowData { return slices.SortedFunc(slices.Values(rows), slices.Compare) }
+	sorted := func(rows []mysql.RowData) []mysql.RowData {
+		return slices.SortedFunc(slices.Values(rows), slices.Compare)
+	}
 	return len(a) == len(b) && strings.Contains(sql, "ORDER BY") && (strings.Contains(sql, "LIMIT") || slices.EqualFunc(sorted(a), sorted(b), slices.Equal))
 }
 

@@ -60,10 +60,12 @@ func (h *Handshake) OpenMySQL(ctx context.Context, proved bool, options MySQLOpt
 		if !ok {
 			return nil, upstream.Unreachable
 		}
-		if s.conn, err = server.Connect(ctx, options, s.kill); err != nil {
+		conn, err := server.Connect(ctx, options, s.kill)
+		if err != nil {
 			return nil, err
 		}
-		return s.conn, nil
+		s.conn = conn
+		return conn, nil
 	})
 	if err != nil {
 		return nil, err

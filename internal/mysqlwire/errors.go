@@ -78,5 +78,10 @@ func ErrorFor(err error) *Error {
 // Fail writes an ERR packet, which may also take the place of a row.
 func (w *Writer) Fail(failure *Error) {
 	packet := binary.LittleEndian.AppendUint16([]byte{protocol.ERR_HEADER}, failure.Code)
-	w.Packet(append(packet, "#"+failure.State+failure.Message...))
+	state := failure.State
+	if w.MariaDB && failure.Code == ruleErrors[classify.RuleTimeout].Code {
+		// MariaDB's drivers know a timeout by this state. Connector/J reports HY000 as a connection's fault.
+		state = "70100"
+	}
+	w.Packet(append(packet, "#"+state+failure.Message...))
 }

@@ -174,6 +174,8 @@ type Writer struct {
 	Sequence byte
 	// NoEOF is set if the peer has asked for CLIENT_DEPRECATE_EOF.
 	NoEOF bool
+	// MariaDB is set if the peer was greeted with a version of MariaDB.
+	MariaDB bool
 
 	scratch [32]byte // for headers and short packets, which then cost no allocation
 }

@@ -160,10 +160,10 @@ func (s Shape) walk(f *Fields, field func(t Type, null bool) bool) {
 		nulls = f.Bytes(uint64(len(s.Columns)+unusedBits+7) / 8)
 	}
 	for i, column := range s.Columns {
-		t, null := Type{Code: protocol.MYSQL_TYPE_VAR_STRING}, false
+		t, null := Type{Code: protocol.MYSQL_TYPE_VAR_STRING}, f.Len() > 0 && f.rest[0] == nullMark
 		if s.Binary {
 			t, null = column.Type(), bit(nulls, i+unusedBits)
-		} else if null = f.Len() > 0 && f.rest[0] == nullMark; null {
+		} else if null {
 			f.Byte()
 		}
 		if !field(t, null) {

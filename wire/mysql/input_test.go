@@ -199,7 +199,7 @@ func TestBadCommandsLeaveTheSessionUsable(t *testing.T) {
 		{"change of user", []string{"\x11root\x00\x06secret"}, "COM_CHANGE_USER is not allowed"},
 	}
 	for command := range 256 {
-		if !strings.Contains("\x01\x02\x03\x04\x09\x0e\x16\x17\x18\x19\x1a\x1c\x1f", string([]byte{byte(command)})) {
+		if served := []int{0x01, 0x02, 0x03, 0x04, 0x09, 0x0e, 0x16, 0x17, 0x18, 0x19, 0x1a, 0x1c, 0x1f}; !slices.Contains(served, command) {
 			tests = append(tests, test{fmt.Sprint("command ", command), []string{string([]byte{byte(command), 1, 0, 0, 0})}, "is not allowed"})
 		}
 	}
@@ -219,7 +219,7 @@ func TestBadCommandsLeaveTheSessionUsable(t *testing.T) {
 	}
 	s.want("\xff\x00", "SELECT _binary'\xff\\0'") // raw bytes are fine inside a literal
 
-	_, _ = s.Conn.Conn.Write([]byte("\x01\x00\x00\x07\x0e"))
+	_, _ = s.Write([]byte("\x01\x00\x00\x07\x0e"))
 	if s.Sequence = 1; !strings.Contains(s.read(), "out of order") {
 		t.Error("a wrong sequence number got no error")
 	}

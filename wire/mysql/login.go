@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
+	"strings"
 
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
 
@@ -76,7 +77,8 @@ func loginError(err error) *mysqlwire.Error {
 
 func (l *login) run(g *gate.Gate, id uint32) (*client, error) {
 	ctx := l.conn.Login()
-	hello, err := l.greet(cmp.Or(g.MySQLVersion(ctx), unknownVersion), id)
+	version := cmp.Or(g.MySQLVersion(ctx), unknownVersion)
+	hello, err := l.greet(version, id)
 	if err != nil {
 		return nil, err
 	}
@@ -112,6 +114,7 @@ func (l *login) run(g *gate.Gate, id uint32) (*client, error) {
 		in: mysqlwire.NewReader(l.conn, readBuffer), out: mysqlwire.NewWriter(l.conn, writeBuffer),
 	}
 	c.out.Sequence, c.out.NoEOF = l.out.Sequence, hello.has(protocol.CLIENT_DEPRECATE_EOF)
+	c.out.MariaDB = strings.Contains(version, "MariaDB")
 	if hello.plugin == protocol.AUTH_CACHING_SHA2_PASSWORD {
 		c.out.Frame([]byte{protocol.MORE_DATE_HEADER, protocol.CACHE_SHA2_FAST_AUTH})
 	}

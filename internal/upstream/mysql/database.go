@@ -64,8 +64,9 @@ func (d *Database) aside(ctx context.Context, work func(*client.Conn) error) err
 		return err
 	}
 	socket := conn.Conn.Conn
-	defer socket.Close()
-	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
+	hangUp := func() { _ = socket.Close() } // as a rule Quit has closed it already
+	defer hangUp()
+	defer context.AfterFunc(ctx, hangUp)()
 	err = work(conn)
 	_ = conn.Quit() // a courtesy, which keeps the server's count of aborted clients down
 	return err
