@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -360,6 +361,18 @@ func TestADatabasesOwnDSNIsRefused(t *testing.T) {
 			t.Error("the statement reached the database")
 		}
 	})
+}
+
+func TestTheGatewaysCertificateIsVerifiedAsTheDSNSays(t *testing.T) {
+	for _, dialect := range []classify.Dialect{classify.Postgres, classify.MySQL} {
+		g := testgate.Start(t, testgate.Setup{Server: dbtest.Newest(t, dialect)})
+		connect(t, g.URL()+"?sslmode=verify-ca&sslrootcert="+filepath.Join(g.StateDir, "tls.crt")).ask(t, "query", statement("SELECT 1"))
+		near, far := net.Pipe()
+		_ = near.Close()
+		if err := mcp.Serve(t.Context(), parse(t, g.URL()+"?sslmode=verify-full"), "test", far, far); err == nil || !strings.Contains(err.Error(), "x509") {
+			t.Errorf("%s with an unknown authority: %v", dialect, err)
+		}
+	}
 }
 
 // forward returns an address whose connections are passed on to whichever is behind it at the time.
