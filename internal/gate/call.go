@@ -54,6 +54,8 @@ func (s *Session) call(req *request) error {
 func (s *Session) pipeline(req *request) error {
 	c, ctx, stop := s.begin(req)
 	defer s.finish(stop)
+	// A prepare that describes an open portal must not become the record of its later rows.
+	canLast := !req.prepare || c.recorded
 
 	refusal := s.bound(req)
 	if refusal == nil {
@@ -67,7 +69,7 @@ func (s *Session) pipeline(req *request) error {
 		return c.sign(refusal)
 	}
 	suspended, err := s.run(ctx, stop, c, req) // counts as it goes, through c.meter
-	if err == nil && suspended != nil {
+	if err == nil && suspended != nil && canLast {
 		s.suspended[suspended] = c
 		return nil
 	}

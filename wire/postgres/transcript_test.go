@@ -76,6 +76,10 @@ var transcripts = map[string]script{
 	"LATIN1": queries("SET client_encoding = 'LATIN1'", "SELECT 'caf\xe9' AS \"\xe9\", length('\xe9')", "SELECT '\xe9'; SELECT \xe9", "SET client_encoding = 'UTF8'", "SELECT 'é'"),
 	"read-write is accepted and ignored": queries("BEGIN READ WRITE", "COMMIT", "START TRANSACTION ISOLATION LEVEL REPEATABLE READ", "COMMIT AND CHAIN",
 		"SHOW transaction_isolation", "SELECT 1", "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE", "COMMIT", "COMMIT AND CHAIN"),
+	"DateStyle is set in halves": queries("SET DateStyle = German; SET DateStyle = MDY", "SELECT date '2024-02-01'",
+		"SELECT set_config('DateStyle', 'SQL', false); SELECT set_config('DateStyle', 'DMY', false)", "SELECT date '2024-02-01'"),
+	"set_config's portal runs once": slices.Concat(queries("BEGIN"), binds("SELECT set_config('timezone', 'Asia/Tokyo', false)"), runs(0),
+		queries("SET timezone = 'Europe/Paris'"), runs(0), queries("COMMIT", "SHOW timezone")),
 	"large values": queries("SELECT repeat('x', 200000), 1 UNION ALL SELECT 'y', 2"),
 }
 

@@ -117,9 +117,18 @@ func (c *Conn) set(run *upstream.Run, changes journal) error {
 		}
 	}
 	for _, change := range changes {
-		c.tx.change(change)
+		c.made(change)
 	}
 	return nil
+}
+
+// made records a change of setting that the server has accepted. A value for DateStyle can name the
+// format or the order alone and leave the other as it was, so the whole is taken from the server.
+func (c *Conn) made(change classify.Setting) {
+	if change.Name == dateStyle && !change.Reset {
+		change.Values = []string{c.link.reported["DateStyle"]}
+	}
+	c.tx.change(change)
 }
 
 func (c *Conn) savepoint(name string) error {

@@ -33,8 +33,11 @@ func (c *Conn) forward(j *job) error {
 	if j.judged.Kind == classify.Fetch && r.execute {
 		if r.cursor = c.portals[j.judged.Name]; r.cursor == nil {
 			// One that an allowed function has opened. If there is none, the server says so.
-			r.cursor = &portal{judged: classify.Statement{Kind: classify.Read}, depth: len(c.tx.savepoints), declared: true}
+			r.cursor = &portal{judged: classify.Statement{Kind: classify.Read}, depth: len(c.tx.savepoints), declared: true, started: true}
 			c.portals[j.judged.Name] = r.cursor
+			if j.portal != nil {
+				j.portal.fetches = r.cursor
+			}
 		}
 	}
 	if overflow := r.result().Overflow; overflow != nil && r.execute {
@@ -44,14 +47,21 @@ func (c *Conn) forward(j *job) error {
 		}
 		r.execute = false
 	}
-	x := exchange{ends: j.messages.Last && !c.tx.block, send: r.send, read: r.read}
+	// After set_config the transaction has to stay, for the server to report the setting as it was made.
+	x := exchange{ends: j.messages.Last && !c.tx.block && j.judged.Kind != classify.SetConfig, send: r.send, read: r.read}
 	err := c.exchange(j.run, &x)
+	if refusal, ok := errors.AsType[*classify.Refusal](err); ok {
+		r.abandon(refusal)
+	}
 	if x.completed && r.execute && x.ends && j.judged.Kind == classify.Declare && j.offset == 0 {
 		// The server saw the gateway's transaction block, where the client has none.
 		return pgwire.Errorf("25P01", "DECLARE CURSOR can only be used in transaction blocks")
 	}
-	if x.completed && r.execute {
+	if x.completed && r.execute && (j.portal == nil || !j.portal.started) {
 		c.applyEffect(j)
+		if j.portal != nil {
+			j.portal.started = true
+		}
 	}
 	if err == nil {
 		err = c.checkLexing()
@@ -62,6 +72,11 @@ func (c *Conn) forward(j *job) error {
 // readyObjects checks what the statement is about to create, and has the server prepare again what
 // it is about to use, if that was prepared on an earlier link.
 func (c *Conn) readyObjects(j *job) error {
+	if j.portal != nil && j.messages.Execute {
+		if err := c.checkPortal(j.portal); err != nil {
+			return err
+		}
+	}
 	if s := j.statement; s != nil && !j.messages.Parse {
 		if err := c.restore(j, j.messages.Statement, s); err != nil {
 			return err
@@ -77,6 +92,9 @@ func (c *Conn) readyObjects(j *job) error {
 			return classify.Refuse(classify.RuleStatement, "EXECUTE can run only a prepared query; send the statement itself")
 		}
 		return c.restore(j, name, prepared)
+	case j.judged.Kind == classify.Fetch && c.portals[name] != nil && c.portals[name].judged.Kind != classify.Read:
+		// The server would run that portal's statement, unseen by the gateway.
+		return classify.Refuse(classify.RuleStatement, "FETCH and MOVE work only on a cursor or portal of a plain query; send Execute for this one")
 	case j.judged.Kind == classify.Prepare && executes && c.statements[name] != nil:
 		return errStatementExists(name)
 	case j.judged.Kind == classify.Prepare && executes, j.judged.Kind == classify.Declare && executes,
@@ -93,8 +111,12 @@ func (c *Conn) applyEffect(j *job) {
 	switch s := j.judged; s.Kind {
 	case classify.SetConfig:
 		for _, change := range s.Settings {
-			c.tx.change(change)
+			c.made(change)
 			c.tx.timeoutsMoved = c.tx.timeoutsMoved || isTimeout(change.Name)
+			if change.Name == searchPath {
+				// The server read the client's own spelling. However it did, the judged path is the one to hold.
+				c.replay(journal{change})
+			}
 		}
 	case classify.Prepare:
 		c.statements[s.Name] = &statement{sql: j.SQL(), encoding: j.session.Encoding, byPrepare: true, read: true, link: c.link}
@@ -103,8 +125,9 @@ func (c *Conn) applyEffect(j *job) {
 			return // it has gone with its transaction
 		}
 		s.Kind = classify.Read // which is what running the cursor does
-		c.portals[j.judged.Name] = &portal{
-			sql: j.SQL(), session: j.session, judged: s, depth: len(c.tx.savepoints), declared: true,
+		c.forgetPortal(s.Name) // one that only the gateway had
+		c.portals[s.Name] = &portal{
+			sql: j.SQL(), session: j.session, judged: s, depth: len(c.tx.savepoints), declared: true, started: true,
 			result: upstream.Result{CatalogOnly: s.CatalogOnly},
 		}
 	case classify.CloseCursor:

@@ -40,6 +40,25 @@ type portal struct {
 	depth int
 	// declared is set for a cursor. open is set while the client has more of a portal to fetch.
 	declared, open bool
+	// started is set once the server has run the portal. Running it again only brings more rows.
+	started bool
+	// executes and fetches are what the name in an EXECUTE or a FETCH stood for when it was bound.
+	executes *statement
+	fetches  *portal
+}
+
+// checkPortal refuses to run a portal that no longer means what was judged and recorded. The server
+// looks up the names in a COPY, an EXECUTE or a FETCH when it is run, not when it is bound.
+func (c *Conn) checkPortal(p *portal) error {
+	switch s := p.judged; {
+	case s.Kind == classify.Fetch && c.portals[s.Name] != p.fetches,
+		s.Kind == classify.Execute && !p.started && c.statements[s.Name] != p.executes,
+		!p.started && c.session().SearchPath != p.session.SearchPath:
+		return classify.Refuse(classify.RuleStatement,
+			"search_path, or the cursor or statement that this portal names, has changed since it was bound; bind it again")
+	default:
+		return nil
+	}
 }
 
 // maxName is where the server cuts the name of a statement or portal.
@@ -55,10 +74,24 @@ func (c *Conn) checkName(name string) error {
 	if strings.HasPrefix(name, ownPrefix) {
 		return classify.Refuse(classify.RuleStatement, "names that begin with %q are the gateway's own; choose another", ownPrefix)
 	}
-	if strings.ContainsFunc(name, func(r rune) bool { return r >= 0x80 }) && (c.Encoding() != "UTF8" || len(name) > maxConverted) {
+	if !isASCII(name) && (c.Encoding() != "UTF8" || len(name) > maxConverted) {
 		return classify.Refuse(classify.RuleStatement, "the name of a prepared statement or cursor must be ASCII, or at most %d bytes of UTF8", maxConverted)
 	}
 	return nil
+}
+
+func isASCII(name string) bool {
+	return !strings.ContainsFunc(name, func(r rune) bool { return r >= 0x80 })
+}
+
+// closeOnServer has the server close a statement or portal with the next batch. If it might read the
+// name in another encoding, and so close something else, the link goes instead.
+func (c *Conn) closeOnServer(kind byte, name string) {
+	if isASCII(name) || c.inStep() && c.Encoding() == "UTF8" {
+		c.link.addClose(kind, name)
+	} else {
+		c.Disconnect()
+	}
 }
 
 // checkNew refuses a new statement or portal that has a bad name or takes the session over its limits.
@@ -88,7 +121,7 @@ func (c *Conn) checkNew(run *upstream.Run, name, sql string) error {
 func (c *Conn) CloseStatement(name string) {
 	name = key(name)
 	if s := c.statements[name]; s != nil && s.link != nil && s.link == c.link && name != "" {
-		c.link.addClose('S', name)
+		c.closeOnServer('S', name)
 	}
 	delete(c.statements, name)
 }
@@ -97,7 +130,7 @@ func (c *Conn) CloseStatement(name string) {
 func (c *Conn) ClosePortal(name string) {
 	name = key(name)
 	if p := c.portals[name]; p != nil && forwarded(p.judged.Kind) && c.link != nil && name != "" {
-		c.link.addClose('P', name)
+		c.closeOnServer('P', name)
 	}
 	c.forgetPortal(name)
 }

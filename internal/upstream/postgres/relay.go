@@ -252,6 +252,22 @@ const (
 	binaryCopyTrailer = "\xff\xff"
 )
 
+// abandon tidies up after an exchange that the gateway stopped. The client's transaction goes on, and
+// the server may have done more than the replies that were read have told.
+func (r *relay) abandon(cause *classify.Refusal) {
+	if m := r.messages; r.conn.link == r.link {
+		if m.Parse && r.statement.link == nil {
+			r.link.addClose('S', m.Statement)
+		}
+		if m.Bind && r.portal == nil {
+			r.link.addClose('P', m.Portal)
+		}
+	}
+	if result := r.result(); r.execute && result.Overflow == nil {
+		result.Overflow = classify.Refuse(cause.Rule, "an earlier fetch from this cursor was stopped, so the next would skip rows; close it and open it again")
+	}
+}
+
 // conclude ends the answer, given how the exchange went, and returns the error for the client.
 func (r *relay) conclude(err error) error {
 	result := r.result()

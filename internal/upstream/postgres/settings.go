@@ -17,6 +17,7 @@ import (
 const (
 	applicationName    = "application_name"
 	clientEncoding     = "client_encoding"
+	dateStyle          = "datestyle"
 	searchPath         = "search_path"
 	isolation          = "transaction_isolation"
 	deferrable         = "transaction_deferrable"

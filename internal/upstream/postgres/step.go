@@ -1,6 +1,8 @@
 package postgres
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"slices"
 	"unicode/utf8"
@@ -136,6 +138,9 @@ func (c *Conn) RunQuery(run *upstream.Run, sql string, out *pgwire.Writer) error
 	}
 	encoding, counted, offset := c.Encoding(), 0, 0
 	for i, judged := range statements {
+		if i > 0 && run.Context.Err() != nil { // the statements that the gateway carries out itself do not look
+			return c.noted(context.Cause(run.Context))
+		}
 		text := sql
 		if len(statements) > 1 {
 			text = sql[judged.Start:judged.End]
@@ -209,6 +214,9 @@ func (c *Conn) perform(j *job) error {
 	if err := c.checkUsable(j.judged.Kind); err != nil {
 		return err
 	}
+	if err := cmp.Or(c.checkName(m.Statement), c.checkName(m.Portal)); err != nil {
+		return err
+	}
 	if m.Parse {
 		if c.statements[m.Statement] != nil {
 			return errStatementExists(m.Statement)
@@ -280,6 +288,13 @@ func (c *Conn) bound(j *job) {
 		sql: j.SQL(), session: j.session, judged: j.judged, depth: len(c.tx.savepoints),
 		open:   !j.messages.Execute, // otherwise it is the result that tells
 		result: upstream.Result{CatalogOnly: j.judged.CatalogOnly},
+	}
+	switch j.judged.Kind {
+	case classify.Execute:
+		j.portal.executes = c.statements[j.judged.Name]
+	case classify.Fetch:
+		j.portal.fetches = c.portals[j.judged.Name]
+	default:
 	}
 	c.portals[j.messages.Portal] = j.portal
 	if !j.simple {
