@@ -21,7 +21,8 @@ import (
 
 // CONTRIBUTING.md gives the convention that these follow.
 var (
-	yamlBlock = regexp.MustCompile("(?ms)^( *)```ya?ml( foreign)? *\n(.*?)^ *```")
+	yamlBlock = regexp.MustCompile("(?ms)^( *)```y(a)?ml *\n(.*?)^ *```")
+	ownKey    = regexp.MustCompile(`(?m)^(state_dir|listen|limits|databases|agents|audit|fleet):`)
 	variable  = regexp.MustCompile(`\$\{(\w+)\}`)
 	dsnFile   = regexp.MustCompile(`(dsn_file: *)[^\s,}]+`)
 	caFile    = regexp.MustCompile(`((?:sslrootcert|ssl-ca)=)[^\s&"']+`)
@@ -55,13 +56,16 @@ func TestEveryExampleOfAConfigurationLoads(t *testing.T) {
 		page := read(t, path)
 		for _, at := range yamlBlock.FindAllStringSubmatchIndex(page, -1) {
 			blocks++
-			indent, foreign, text := page[at[2]:at[3]], at[4] >= 0, page[at[6]:at[7]]
+			indent, foreign, text := page[at[2]:at[3]], at[4] < 0, page[at[6]:at[7]]
 			text = strings.ReplaceAll("\n"+text, "\n"+indent, "\n")[1:]
 			t.Run(fmt.Sprintf("%s:%d", path[3:], strings.Count(page[:at[0]], "\n")+1), func(t *testing.T) {
 				if foreign {
 					check(t, yaml.Unmarshal([]byte(text), new(any)))
+					if ownKey.MatchString(text) {
+						t.Error("this looks like selectgate's own configuration; open it with ```yaml, so that it is loaded")
+					}
 				} else if err := load(t, withDatabases(text)); err != nil {
-					t.Errorf("%v\nIf this block is for another program, open it with ```yaml foreign", err)
+					t.Errorf("%v\nIf this block is for another program, open it with ```yml", err)
 				}
 			})
 		}
