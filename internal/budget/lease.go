@@ -341,11 +341,19 @@ func (a *Account) borrow(need amounts) *classify.Refusal {
 		}
 		return true
 	}
+	var failing time.Time
 	for mustAsk() {
-		if a.ask(need, mustAsk) != nil {
+		if a.ask(need, mustAsk) == nil {
+			stale = false
+			continue
+		}
+		// A store that is back within its grace delays a call, and fails none.
+		if failing = cmp.Or(failing, time.Now()); !a.ledger.store.InStep() || time.Since(failing) > fleet.Grace {
 			return fleet.Unreachable
 		}
-		stale = false
+		a.mu.Unlock()
+		time.Sleep(fleet.Beat)
+		a.mu.Lock()
 	}
 	return nil
 }

@@ -79,20 +79,16 @@ func (s *Store) deliver(answer message) {
 	}
 }
 
-// publish returns how many gateways were listening.
-func (s *Store) publish(channel, question string, body any) (int64, error) {
+// publish returns the store's replies: how many gateways were listening, and then those to the further commands.
+func (s *Store) publish(channel, question string, body any, further ...command) ([]valkey.ValkeyMessage, error) {
 	encoded, err := json.Marshal(body)
 	if err == nil {
 		encoded, err = json.Marshal(message{Question: question, From: s.self, Body: encoded})
 	}
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	replies, err := s.do(command{"PUBLISH", channel, string(encoded)})
-	if err != nil {
-		return 0, err
-	}
-	return replies[0].AsInt64()
+	return s.do(append([]command{{"PUBLISH", channel, string(encoded)}}, further...)...)
 }
 
 // Ask puts a question to the other gateways and waits, for two seconds at most, for those that are
@@ -116,9 +112,14 @@ func Ask[Q, A any](s *Store, question Q) (answers []Answer[A], silent []Member, 
 		<-s.asking
 	}()
 
-	listeners, err := s.publish(s.prefix+questionsChannel, id, question)
-	silent = slices.Clone(s.Others())
-	for range listeners - 1 { // this gateway is one of them
+	replies, err := s.publish(s.prefix+questionsChannel, id, question, command{"TIME"}, command{"HGETALL", s.prefix + membersKey})
+	if err != nil {
+		return nil, nil, err
+	}
+	r, err := s.roll(replies[1], replies[2])
+	// A gateway that has crashed is present but not listening, and one that is long cut off the reverse.
+	listeners, _ := replies[0].AsInt64()
+	for silent = r.others; listeners > 1 && len(silent) > 0; listeners-- { // this gateway is one of them
 		select {
 		case m := <-arriving:
 			answer := Answer[A]{From: m.From}

@@ -7,9 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strconv"
 	"time"
+
+	"github.com/valkey-io/valkey-go"
 )
 
 const (
@@ -44,8 +45,35 @@ func (m Member) String() string { return m.Host + "/" + m.ID }
 // Self returns this gateway.
 func (s *Store) Self() Member { return s.self }
 
-// Others returns the other gateways that were present at the latest Attend, in order of their names.
+// Others returns the other gateways that were present at the latest Attend.
 func (s *Store) Others() []Member { return *s.others.Load() }
+
+// A roll is the list of members at one moment.
+type roll struct {
+	now     time.Time
+	own     Member // the entry under this gateway's id, if there is one
+	others  []Member
+	expired []string
+}
+
+// roll reads the replies to TIME and to HGETALL of the members.
+func (s *Store) roll(clock, members valkey.ValkeyMessage) (r roll, err error) {
+	now, timeErr := storeTime(clock)
+	entries, err := members.AsStrMap()
+	for id, entry := range entries {
+		var m Member
+		switch err := json.Unmarshal([]byte(entry), &m); {
+		case err != nil, now.Sub(m.Seen).Abs() > Expiry:
+			r.expired = append(r.expired, id)
+		case id == s.self.ID:
+			r.own = m
+		default:
+			r.others = append(r.others, m)
+		}
+	}
+	r.now = now
+	return r, s.explain(cmp.Or(timeErr, err))
+}
 
 // Attend says that this gateway is present and finds out who else is. It returns the version of the
 // facts, also with ErrSettling. One goroutine calls it, every Beat.
@@ -54,29 +82,19 @@ func (s *Store) Attend() (version string, err error) {
 	if err != nil {
 		return "", err
 	}
-	now, timeErr := storeTime(replies[0])
-	entries, err := replies[1].AsStrMap()
-	if err = cmp.Or(timeErr, err); err != nil {
-		return "", s.explain(err)
+	r, err := s.roll(replies[0], replies[1])
+	if err != nil {
+		return "", err
 	}
-	var others []Member
+	now, present := r.now, r.own.Run == s.self.Run
+	if !present && r.own.Run != "" && !s.posted.IsZero() { // before our first post, it is this gateway's own last run
+		return "", fmt.Errorf("the gateway %s has this one's id, so the two would hide each other's spending; give each a state folder of its own, not a copy", r.own)
+	}
+	s.others.Store(&r.others)
 	var writes []command
-	present := false
-	for id, entry := range entries {
-		var m Member
-		switch err := json.Unmarshal([]byte(entry), &m); {
-		case err != nil, now.Sub(m.Seen).Abs() > Expiry:
-			writes = append(writes, command{"HDEL", s.prefix + membersKey, id})
-		case id != s.self.ID:
-			others = append(others, m)
-		case m.Run == s.self.Run:
-			present = true
-		case !s.posted.IsZero(): // before our first post, it is this gateway's own last run
-			return "", fmt.Errorf("the gateway %s has this one's id, so the two would hide each other's spending; give each a state folder of its own, not a copy", m)
-		}
+	for _, id := range r.expired {
+		writes = append(writes, command{"HDEL", s.prefix + membersKey, id})
 	}
-	slices.SortFunc(others, func(a, b Member) int { return cmp.Compare(a.String(), b.String()) })
-	s.others.Store(&others)
 
 	founded, err := replies[2].AsInt64()
 	if err != nil {

@@ -73,7 +73,7 @@ func (g *Gate) Halt(operator, agent, reason string) (Effect, error) {
 	halt := Halt{Agent: agent, Operator: operator, Reason: clip(reason, maxErrorBytes), Since: time.Now().UTC()}
 	g.halts.change(func(halts map[string]Halt) { halts[agent] = halt })
 	g.patrol()
-	effect = g.spread(effect, question{Name: agent, Everyone: agent == everyAgent})
+	effect = g.spread(effect, g.postHalt(halt), question{Name: agent, Everyone: agent == everyAgent})
 	effect.NotSaved = patiently(g.halts.save)
 	return g.recordAfter(effect, operator, audit.Event{Type: "halt", Actor: audit.Actor{Agent: agent}, Details: details("reason", reason)}), nil
 }
@@ -101,7 +101,7 @@ func (g *Gate) Resume(operator, agent string) (Effect, error) {
 	} else if err := g.fleet.lift(agent); err != nil {
 		return Effect{}, fmt.Errorf("the halt may still be in force; look at `selectgate status`: %w", err)
 	}
-	effect := g.spread(Effect{}, question{})
+	effect := g.spread(Effect{}, nil, question{})
 	effect.NotSaved = patiently(func() error { return errors.Join(g.fleet.save(), g.halts.save()) })
 	return effect, nil
 }
@@ -150,7 +150,7 @@ func (g *Gate) Revoke(operator, user, reason string) (Effect, error) {
 		effect.NotSaved = err.Error()
 	}
 	g.patrol()
-	effect = g.spread(effect, question{Name: user})
+	effect = g.spread(effect, g.consult(), question{Name: user})
 	return g.recordAfter(effect, operator, audit.Event{
 		Type: "agent_revoke", Actor: audit.Actor{Agent: revoked.Agent, Principal: revoked.Principal},
 		Details: details("user", user, "reason", reason),
@@ -174,7 +174,8 @@ func (g *Gate) Issue(operator string, grant login.Grant) (*login.Login, string, 
 		_, _ = g.logins.Revoke(token.User) // tidiness only: nobody has seen its password
 		return nil, "", fmt.Errorf("no token was made, as it cannot be recorded: %w", err)
 	}
-	g.spread(Effect{}, question{}) // so that it works everywhere at once; a gateway that misses this learns at its next beat
+	// So that it works everywhere at once. A gateway that misses this learns of it at a later beat.
+	g.spread(Effect{}, g.consult(), question{})
 	return token, password, nil
 }
 

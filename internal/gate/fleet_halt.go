@@ -27,6 +27,11 @@ const (
 // id sorts by age.
 func (h Halt) id() string { return fmt.Sprintf("%020d:%s", h.Since.UnixNano(), h.Agent) }
 
+func (h Halt) fact() string {
+	text, _ := json.Marshal(h) // it is saved as JSON too
+	return string(text)
+}
+
 func haltsIn(facts fleet.Facts) ([]Halt, error) {
 	var halts []Halt
 	for _, name := range slices.Sorted(maps.Keys(facts)) {
@@ -68,8 +73,7 @@ func (m *membership) mergeHalts(facts fleet.Facts) (missing fleet.Facts, obsolet
 				delete(inForce, agent)
 				m.gate.log.Info("the fleet has lifted a halt", zap.String("agent", agent))
 			} else if name := haltFact + halt.id(); facts[name] == "" {
-				text, _ := json.Marshal(halt) // it is saved as JSON too
-				missing[name] = string(text)
+				missing[name] = halt.fact()
 			}
 		}
 		for _, halt := range posted {
@@ -133,11 +137,20 @@ func (m *membership) lift(agent string) error {
 	return m.merge()
 }
 
-// spread tells the fleet of an action that has been taken here, and adds to its effect what the other
-// gateways say of the sessions that q names.
-func (g *Gate) spread(effect Effect, q question) Effect {
-	if err := g.consult(); err != nil {
-		effect.NotShared = err.Error()
+// postHalt gives the store a halt without a merge, which might have to wait for the disk.
+func (g *Gate) postHalt(halt Halt) error {
+	if g.fleet == nil {
+		return g.consult()
+	}
+	defer g.fleet.reconsider() // which tries again, should this fail
+	return g.fleet.store.Post(fleet.Facts{haltFact + halt.id(): halt.fact()}, nil)
+}
+
+// spread has the other gateways learn at once of an action, unless giving it to the store has failed.
+// It adds to the effect what they say of the sessions that q names.
+func (g *Gate) spread(effect Effect, posting error, q question) Effect {
+	if posting != nil {
+		effect.NotShared = posting.Error()
 		return effect
 	}
 	q.Kind = askLearn
