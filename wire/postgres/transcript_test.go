@@ -99,7 +99,8 @@ func TestAnswersAreThoseOfADirectConnection(t *testing.T) {
 func TestGenericPlanHasParametersAndNoValues(t *testing.T) {
 	server := dbtest.On(t, testdb.Postgres18)
 	gated := connectRaw(t, testgate.Start(t, testgate.Setup{Server: server}).URL())
-	explain := queries("EXPLAIN (GENERIC_PLAN) SELECT name FROM customers WHERE id = $1")
+	const generic = "EXPLAIN (GENERIC_PLAN) SELECT name FROM customers WHERE id = $1"
+	explain := queries(generic, "SELECT $1", generic+"; SELECT 1", "BEGIN", generic+";", "SAVEPOINT a", generic+" AND nope", "ROLLBACK TO a", "SELECT 2", "COMMIT")
 	compare(t, gated.play(explain), readOnly(t, server).play(explain), "")
 }
 

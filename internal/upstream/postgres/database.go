@@ -9,6 +9,7 @@
 // A client's other statements go through exchange (exchange.go), and only there. They use the
 // extended protocol whatever the client used, since it takes one statement at a time, and since
 // after an error the server skips to the next Sync: if BEGIN READ ONLY fails, nothing behind it runs.
+// The one exception is relay.asQuery.
 package postgres
 
 import (

@@ -59,6 +59,8 @@ type link struct {
 	owed int
 	// unread is the size of a body that its reader has turned down.
 	unread int
+	// queried is set if the batch holds a Query message, which brings a ReadyForQuery of its own.
+	queried bool
 }
 
 // newLink takes a connection over from pgconn, which is kept only to send cancel requests.
@@ -241,7 +243,9 @@ func (l *link) drain() (status byte, failure *pgwire.Error, err error) {
 			failure = reported
 			continue
 		}
-		if err == nil && kind == 'Z' {
+		if err == nil && kind == 'Z' && l.queried {
+			l.queried = false
+		} else if err == nil && kind == 'Z' {
 			var ready pgproto3.ReadyForQuery
 			err = l.decode(&ready, size)
 			if l.lastUsed = time.Now(); ready.TxStatus == 'E' || failure != nil {

@@ -56,8 +56,20 @@ func (r *relay) describes() bool {
 	return r.messages.DescribeStatement || r.messages.Parse && !r.messages.Bind
 }
 
+// asQuery reports whether the statement has to go in a Query message, as it came: only there does
+// EXPLAIN (GENERIC_PLAN) take parameters without values. With no semicolon inside, it is still one
+// statement however the server reads it.
+func (r *relay) asQuery() bool {
+	return r.simple && r.judged.Kind == classify.Read && r.judged.Params > 0 && !strings.Contains(strings.TrimRight(r.SQL(), "; \t\r\n"), ";")
+}
+
 func (r *relay) send() {
 	m, l := r.messages, r.link
+	if r.asQuery() {
+		l.add(&pgproto3.Query{String: r.SQL()})
+		l.queried = true
+		return
+	}
 	if m.Parse {
 		l.add(&pgproto3.Parse{Name: m.Statement, Query: r.statement.sql, ParameterOIDs: m.Types})
 	}
@@ -81,6 +93,13 @@ func (r *relay) send() {
 
 func (r *relay) read(ctx context.Context) error {
 	m := r.messages
+	if r.asQuery() {
+		r.conn.bound(r.job)
+		if err := r.readColumns(true); err != nil {
+			return err
+		}
+		return r.readRows(ctx)
+	}
 	if m.Parse {
 		if _, err := r.expect("1"); err != nil {
 			return err
