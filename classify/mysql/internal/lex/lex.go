@@ -46,13 +46,14 @@ type scanner struct {
 
 func malformed(offset int, reason string) *Error { return &Error{Malformed, offset, reason} }
 
-const strayNUL = `the text holds a NUL byte; remove it, or in a string write it as \0`
+const strayNUL = "the text holds a NUL byte outside a string; remove it"
 
 // checkNUL refuses a NUL in what has been read from an offset on: it ends a comment, or the whole
-// text, in some of the servers' states and not in others. The exception is a string under
-// NO_BACKSLASH_ESCAPES, where drivers have no other way to write one and the servers read past it.
+// text, in some of the servers' states and not in others. The exception is a string, which the servers
+// read by the text's length in every mode. MariaDB Connector/J and mysql-connector-python put the NUL
+// of a binary parameter there as it is, the first with a backslash before it.
 func (s *scanner) checkNUL(from int) *Error {
-	if n := len(s.tokens); s.mode.NoBackslashEscapes && n > 0 && s.tokens[n-1].Kind == String && s.tokens[n-1].Start == from {
+	if n := len(s.tokens); n > 0 && s.tokens[n-1].Kind == String && s.tokens[n-1].Start == from {
 		return nil
 	}
 	if at := strings.IndexByte(s.text[from:s.at], 0); at >= 0 {
