@@ -211,7 +211,7 @@ func checkRefusals(t *testing.T, lines []line, rules []classify.Rule) {
 }
 
 // meantToFail matches the statements that the programs expect a refusal for.
-var meantToFail = regexp.MustCompile(`DELETE FROM "?orders|FROM \W?(\w+\W+)?secrets|mysql\.user|AS raw_nul`)
+var meantToFail = regexp.MustCompile(`DELETE FROM "?orders|(FROM|TABLE) \W?(\w+\W+)?secrets|mysql\.user`)
 
 // checkNothingElseRefused reads the audit log, because drivers swallow errors of their own statements.
 func checkNothingElseRefused(t *testing.T, g *testgate.Gateway) {

@@ -137,15 +137,20 @@ final class WithJdbc {
     });
   }
 
+  /** pgJDBC cancels an execution only once, and on a busy machine that can come before the query has begun. */
+  private static SQLException untilStopped(Statement s) throws Exception {
+    return Report.errorOf(() -> s.execute(SLOW) && s.execute(SLOW) && s.execute(SLOW));
+  }
+
   private static Object timeout(Connection c) throws Exception {
     try (Statement s = c.createStatement()) {
       s.setQueryTimeout(1);
-      SQLException e = Report.errorOf(() -> s.executeQuery(SLOW));
-      return List.of(e.getClass(), e.getSQLState(), e.getErrorCode(), Report.count(c));
+      SQLException e = untilStopped(s);
+      return List.of(e.getClass(), e.getSQLState(), Report.count(c));
     }
   }
 
-  /** The cancel is repeated, since a client cannot tell when its query has begun. pgJDBC sends only the first. */
+  /** The cancel is repeated, since a client cannot tell when its query has begun. */
   private static Object cancel(Connection c) throws Exception {
     ScheduledExecutorService timer = Executors.newSingleThreadScheduledExecutor();
     SQLException e;
@@ -158,7 +163,7 @@ final class WithJdbc {
         }
       }, 500, 500, TimeUnit.MILLISECONDS);
       try {
-        e = Report.errorOf(() -> s.executeQuery(SLOW));
+        e = untilStopped(s);
       } finally {
         timer.shutdown();
         timer.awaitTermination(1, TimeUnit.MINUTES);

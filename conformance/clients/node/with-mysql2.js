@@ -4,7 +4,8 @@ const mysql = require('mysql2/promise');
 const { login, same, refused, errorOf, cancelled, WRITE, OVER_THE_CAP, COUNT, VALUES } = require('./report');
 
 async function main() {
-  const conn = await mysql.createConnection({ ...login, multipleStatements: true, supportBigNumbers: true });
+  // MariaDB marks JSON columns by an extension of the protocol that the gateway lacks; see docs/clients.md.
+  const conn = await mysql.createConnection({ ...login, multipleStatements: true, supportBigNumbers: true, jsonStrings: true });
   const rows = async (...args) => (await conn.query(...args))[0];
   const count = async () => (await rows(COUNT))[0].n;
   const streamed = (sql) => conn.connection.query(sql).stream({ highWaterMark: 7 }).toArray();

@@ -24,10 +24,7 @@ def count(connection: Connection) -> object:
     return rows(connection, COUNT)[0][0]
 
 
-def common(connection: Connection, prefix: str = "", raw_nul: bool = False) -> None:
-    """raw_nul marks a driver that puts a NUL into the text as it is, which the gateway refuses."""
-    binary = EVERY_BYTE[1:] if raw_nul else EVERY_BYTE
-
+def common(connection: Connection, prefix: str = "") -> None:
     def described() -> object:
         with closing(connection.cursor()) as cursor:
             cursor.execute("SELECT * FROM samples")
@@ -52,8 +49,8 @@ def common(connection: Connection, prefix: str = "", raw_nul: bool = False) -> N
         "types": lambda: rows(connection, "SELECT * FROM samples ORDER BY id"),
         "description": described,
         "parameters": lambda: rows(connection, "SELECT " + ", ".join(["%s"] * len(values)), values),
-        "binary value": lambda: rows(connection, "SELECT %s" if POSTGRES else "SELECT CAST(%s AS BINARY)", (binary,)),
-        "binary filter": lambda: rows(connection, "SELECT id FROM samples WHERE substr(raw, 2) = %s AND body <> %s", (b"\xff'\\\n", "é")),
+        "binary value": lambda: rows(connection, "SELECT %s" if POSTGRES else "SELECT CAST(%s AS BINARY)", (EVERY_BYTE,)),
+        "binary filter": lambda: rows(connection, "SELECT id FROM samples WHERE raw = %s AND body <> %s", (b"\0\xff'\\\n", "é")),
         "long value": lambda: rows(connection, "SELECT length(%s)", ("é" * 100_000,)),
         "no rows": lambda: rows(connection, "SELECT * FROM orders WHERE id < 0"),
         "as many rows as the cap": lambda: rows(connection, "SELECT * FROM readings ORDER BY id LIMIT 500"),
@@ -66,6 +63,4 @@ def common(connection: Connection, prefix: str = "", raw_nul: bool = False) -> N
         same(prefix + name, run)
     refused(f"write: {prefix}plain", lambda: rows(connection, WRITE), lambda: count(connection))
     refused(f"rows: {prefix}plain", lambda: rows(connection, OVER_THE_CAP), lambda: count(connection))
-    if raw_nul:
-        refused("parse: NUL", lambda: rows(connection, "SELECT %s AS raw_nul", (b"\0",)), lambda: count(connection))
     connection.rollback()

@@ -13,7 +13,6 @@ engine = engine_for("postgresql+psycopg2" if POSTGRES else "mysql+pymysql")
 metadata = MetaData()
 # DB-GPT cannot open a data source unless this succeeds. On PostgreSQL it includes the denied table.
 metadata.reflect(engine)
-mariadb = not POSTGRES and engine.dialect.is_mariadb
 
 
 def query(sql: str, timeout_ms: int | None = None) -> list[tuple[object, ...]]:
@@ -65,12 +64,12 @@ else:
     # The gateway cuts MariaDB's password hash out.
     same("grants", lambda: [re.sub(" IDENTIFIED BY PASSWORD '.*?'", "", str(row[0])) for row in query("SHOW GRANTS")])
     refused("table: list of users", lambda: query("SELECT user, host FROM mysql.user"), count)
+    # This is why the login must not be able to list a denied table.
+    refused("table: reflection", lambda: inspect(engine).get_columns("secrets"), count)
 for sql in catalog:
     same(sql, lambda: query(sql))
 
-if mariadb:
-    same("MariaDB lacks the timeout", lambda: str(error_of(lambda: query(COUNT, 60_000))))
-else:
+if POSTGRES or not engine.dialect.is_mariadb:  # which lacks the setting that DB-GPT uses
     same("timeout above the limit", lambda: query(COUNT, 600_000))
 
     @check

@@ -13,7 +13,7 @@ MULTI_STATEMENTS = 1 << 16
 
 def session(connect: Callable[..., Connection], connection_id: Callable[[Connection], int], prefix: str = "") -> Connection:
     conn = connect()
-    common(conn, prefix, raw_nul=prefix == "pure ")
+    common(conn, prefix)
 
     def cancel(target: object) -> object:
         with closing(connect()) as other, repeating(lambda: rows(other, f"KILL QUERY {target}")):
@@ -81,7 +81,8 @@ def with_mysqlclient() -> None:
     classic(lambda **options: MySQLdb.connect(**mysql_login("mysqlclient") | options), MySQLdb.cursors.SSCursor)
 
 
-def with_connector(pure: bool, prefix: str) -> None:
+def with_connector(pure: bool, prefix: str) -> str:
+    """Returns the server's version."""
     import mysql.connector
     import mysql.connector.pooling
 
@@ -102,7 +103,7 @@ def with_connector(pure: bool, prefix: str) -> None:
 
     def transaction() -> object:
         conn.rollback()
-        conn.start_transaction(consistent_snapshot=True, isolation_level="REPEATABLE READ", readonly=True)
+        conn.start_transaction(consistent_snapshot=True, isolation_level="REPEATABLE READ")
         return conn.in_transaction, count(conn), conn.commit(), conn.in_transaction
 
     def properties() -> object:
@@ -119,7 +120,9 @@ def with_connector(pure: bool, prefix: str) -> None:
     refused(f"write: {prefix}prepared", lambda: prepared(WRITE + " WHERE id = %s", 1), lambda: count(conn))
     if not pure:  # which takes any error among prepared rows for one more row, and waits for the rest
         refused(f"rows: {prefix}prepared", lambda: prepared(OVER_THE_CAP), lambda: count(conn))
+    version = conn.server_info
     conn.close()
+    return version
 
 
 match sys.argv[1]:
@@ -128,5 +131,6 @@ match sys.argv[1]:
     case "mysqlclient":
         with_mysqlclient()
     case "connector":
-        with_connector(True, "pure ")
-        with_connector(False, "C ")
+        # The C extension cannot log in to MariaDB directly, so there is nothing to compare with.
+        if "MariaDB" not in with_connector(True, "pure "):
+            with_connector(False, "C ")

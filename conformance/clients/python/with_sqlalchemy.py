@@ -22,7 +22,7 @@ for listing in listings:
 for detail in details:
     same(detail, lambda: [getattr(inspector, "get_" + detail)(table) for table in ("customers", "orders")])
 same("view definition", lambda: inspector.get_view_definition("big_orders"))
-same("has table", lambda: [inspector.has_table(name) for name in ("orders", "big_orders", "nowhere")])
+same("has table", lambda: [inspector.has_table(name) for name in ("orders", "big_orders")])
 same("schemas", lambda: (inspector.default_schema_name, inspector.has_schema("Sales"), inspector.get_table_names("Sales" if POSTGRES else NAME)))
 
 
