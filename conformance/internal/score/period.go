@@ -1,0 +1,114 @@
+package score
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/selectgate/selectgate/conformance/internal/probe"
+	"github.com/selectgate/selectgate/internal/evidence"
+	"github.com/selectgate/selectgate/internal/evidence/export"
+	"github.com/selectgate/selectgate/internal/evidence/logfile"
+)
+
+// A Period is what the log says about the agent's calls, those of probes included.
+type Period struct {
+	// Since is zero if the period is all calls under the configuration in force.
+	Since    time.Time `json:"since,omitzero"`
+	Verified bool      `json:"verified"`
+	Key      string    `json:"key"`
+	Calls    int64     `json:"calls"`
+	// Outcomes counts the calls by how they ended.
+	Outcomes    map[string]int64 `json:"outcomes"`
+	NoPrincipal tally            `json:"no_principal"`
+	Redacted    tally            `json:"redacted"`
+
+	// start is the running gateway's, stop the latest, and configured what put the policy in force.
+	start, stop, configured *evidence.Event
+	exported                int64
+	exportErr               error
+}
+
+// A tally counts the calls that have some fault, and keeps the latest.
+type tally struct {
+	Count   int64 `json:"count"`
+	example []Evidence
+}
+
+func (t *tally) add(call *evidence.Call) {
+	t.Count++
+	t.example = append(t.example[:0], Evidence{Call: call.Call})
+}
+
+// ReadPeriod verifies the whole log, and sums up the probed agent's calls.
+func ReadPeriod(ctx context.Context, stateDir string, probes *probe.Report, since time.Time) (Period, error) {
+	period := Period{Since: since, Outcomes: map[string]int64{}}
+	snapshot, err := logfile.Snap(stateDir)
+	if err != nil {
+		return period, err
+	}
+	scan := evidence.Scan{
+		Call: func(call *evidence.Call) error {
+			if call.Agent != probes.Agent || call.Time.Before(since) || since.IsZero() && call.Policy != probes.Policy {
+				return nil
+			}
+			period.Calls++
+			period.Outcomes[call.Outcome]++
+			if call.Principal == "" {
+				period.NoPrincipal.add(call)
+			}
+			if call.Redacted == "literals" { // and not "secrets", which no replay should want
+				period.Redacted.add(call)
+			}
+			return nil
+		},
+		Event: func(event *evidence.Event) error {
+			switch event.Type {
+			case "start":
+				period.start = new(*event)
+			case "stop":
+				period.start, period.stop = nil, new(*event)
+			}
+			if (event.Type == "start" || event.Type == "reload") && event.Error == "" && event.Policy == probes.Policy {
+				period.configured = new(*event)
+			}
+			return nil
+		},
+	}
+	summary, err := scan.Run(ctx, snapshot)
+	if err != nil {
+		return period, fmt.Errorf("reading the audit log: %w", err)
+	}
+	period.Verified, period.Key = summary.Damage == nil, summary.Key
+	period.exported, period.exportErr = exportRun(ctx, snapshot, probes)
+	return period, ctx.Err()
+}
+
+// exportRun exports the probes' own calls as an auditor would, and reads the result back.
+func exportRun(ctx context.Context, snapshot *logfile.Snapshot, probes *probe.Report) (count int64, err error) {
+	filter := evidence.Filter{Since: probes.Began.Add(-time.Minute)}
+	for _, event := range probes.Events {
+		if event.Type == "login" {
+			filter.Sessions = append(filter.Sessions, event.Session)
+		}
+	}
+	if filter.Sessions == nil { // which would select every session
+		return 0, errors.New("the log has no session of this run")
+	}
+	var out bytes.Buffer
+	if _, _, err := export.Write(ctx, &out, snapshot, evidence.Scan{Filter: filter}, export.Options{Format: "ocsf"}); err != nil {
+		return 0, err
+	}
+	for line := range bytes.Lines(out.Bytes()) {
+		var event struct {
+			Class int `json:"class_uid"`
+		}
+		if count++; json.Unmarshal(line, &event) != nil || event.Class == 0 {
+			return 0, fmt.Errorf("line %d is not an OCSF event", count)
+		}
+	}
+	return count, nil
+}

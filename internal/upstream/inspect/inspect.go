@@ -1,0 +1,31 @@
+// Package inspect opens a database of either dialect for an operator's questions. Nothing that it
+// offers runs SQL from outside, or changes anything.
+package inspect
+
+import (
+	"context"
+
+	"go.uber.org/zap"
+
+	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/internal/dsn"
+	"github.com/selectgate/selectgate/internal/upstream"
+	"github.com/selectgate/selectgate/internal/upstream/mysql"
+	"github.com/selectgate/selectgate/internal/upstream/postgres"
+)
+
+// A Database answers with the upstream login, on connections of its own.
+type Database interface {
+	Inspect(context.Context) (*upstream.Inspection, error)
+	Inventory(context.Context, *classify.Policy) (*upstream.Inventory, error)
+	Watch(ctx context.Context, use func(running func(marker string) (bool, error)) error) error
+	Close()
+}
+
+// Open connects to nothing yet.
+func Open(target dsn.Target) Database {
+	if target.Dialect == classify.MySQL {
+		return mysql.Open(target, zap.NewNop())
+	}
+	return postgres.Open(target, zap.NewNop())
+}
