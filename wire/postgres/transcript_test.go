@@ -76,6 +76,11 @@ var transcripts = map[string]script{
 	"LATIN1": queries("SET client_encoding = 'LATIN1'", "SELECT 'caf\xe9' AS \"\xe9\", length('\xe9')", "SELECT '\xe9'; SELECT \xe9", "SET client_encoding = 'UTF8'", "SELECT 'é'"),
 	"read-write is accepted and ignored": queries("BEGIN READ WRITE", "COMMIT", "START TRANSACTION ISOLATION LEVEL REPEATABLE READ", "COMMIT AND CHAIN",
 		"SHOW transaction_isolation", "SELECT 1", "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE", "COMMIT", "COMMIT AND CHAIN"),
+	"a chain keeps its level when the default changes": queries("BEGIN", "SET default_transaction_isolation = serializable", "COMMIT AND CHAIN",
+		"SHOW transaction_isolation", "COMMIT", "BEGIN", "RESET ALL", "COMMIT AND CHAIN", "SHOW transaction_isolation", "COMMIT"),
+	"a BEGIN that fails opens no block": queries("SELECT 1; BEGIN ISOLATION LEVEL SERIALIZABLE", "SELECT 2"),
+	"CLOSE ALL spares its own portal": slices.Concat(queries("BEGIN"), binds("CLOSE ALL"), runs(0),
+		script{&pgproto3.Close{ObjectType: 'P', Name: "p"}}, binds("SELECT 1"), runs(0), queries("COMMIT")),
 	"DateStyle is set in halves": queries("SET DateStyle = German; SET DateStyle = MDY", "SELECT date '2024-02-01'",
 		"SELECT set_config('DateStyle', 'SQL', false); SELECT set_config('DateStyle', 'DMY', false)", "SELECT date '2024-02-01'"),
 	"set_config's portal runs once": slices.Concat(queries("BEGIN"), binds("SELECT set_config('timezone', 'Asia/Tokyo', false)"), runs(0),
@@ -102,6 +107,12 @@ func TestGenericPlanHasParametersAndNoValues(t *testing.T) {
 	const generic = "EXPLAIN (GENERIC_PLAN) SELECT name FROM customers WHERE id = $1"
 	explain := queries(generic, "SELECT $1", generic+"; SELECT 1", "BEGIN", generic+";", "SAVEPOINT a", generic+" AND nope", "ROLLBACK TO a", "SELECT 2", "COMMIT")
 	compare(t, gated.play(explain), readOnly(t, server).play(explain), "")
+}
+
+func TestTextIsNeverReadInAnEncodingThatARollbackBroughtBack(t *testing.T) {
+	client := connectRaw(t, testgate.Start(t, testgate.Setup{Server: dbtest.On(t, testdb.Postgres15)}).URL())
+	client.play(queries("SET client_encoding = LATIN1", "BEGIN", "SET client_encoding = UTF8"))
+	client.want(queries("ROLLBACK; SELECT length('é')"), "done ROLLBACK", "ERROR 42501", "status client_encoding=LATIN1", "ready I")
 }
 
 func compare(t *testing.T, got, want []string, context string) {

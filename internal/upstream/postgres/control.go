@@ -45,8 +45,9 @@ func (c *Conn) control(run *upstream.Run, out *pgwire.Writer, s *classify.Statem
 		if c.tx.block {
 			out.Warn(pgwire.Errorf("25001", "there is already a transaction in progress"))
 		}
-		c.tx.block = true
-		return s.Tag, c.set(run, s.Settings)
+		err := c.set(run, s.Settings)
+		c.tx.block = c.tx.block || err == nil
+		return s.Tag, err
 	case classify.Commit, classify.Rollback:
 		return c.leave(out, s)
 	case classify.Savepoint:
@@ -92,8 +93,12 @@ func (c *Conn) leave(out *pgwire.Writer, s *classify.Statement) (tag string, err
 		next.block = true
 		next.settings = slices.DeleteFunc(slices.Clone(c.tx.settings), func(change classify.Setting) bool { return !isMode(change.Name) })
 	}
+	level := c.isolation()
 	c.end(tag == "COMMIT")
 	c.tx = next
+	if s.Chain && c.isolation() != level { // the default has just changed, and a chain keeps its level
+		c.tx.change(classify.Setting{Name: isolation, Values: []string{level}, Local: true})
+	}
 	return tag, nil
 }
 

@@ -131,8 +131,8 @@ func (c *Conn) applyEffect(j *job) {
 			result: upstream.Result{CatalogOnly: s.CatalogOnly},
 		}
 	case classify.CloseCursor:
-		for name := range c.portals {
-			if s.Name == "" || name == s.Name {
+		for name, p := range c.portals {
+			if s.Name == "" && p != j.portal || name == s.Name { // CLOSE ALL spares the portal that runs it
 				c.forgetPortal(name)
 			}
 		}

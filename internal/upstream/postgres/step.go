@@ -145,6 +145,9 @@ func (c *Conn) RunQuery(run *upstream.Run, sql string, out *pgwire.Writer) error
 		if len(statements) > 1 {
 			text = sql[judged.Start:judged.End]
 			offset, counted = offset+characters(sql[counted:judged.Start], encoding), judged.Start
+			if c.Encoding() != encoding && !isASCII(text) { // as after a ROLLBACK, which the classifier cannot foresee
+				return classify.Refuse(classify.RuleSetting, "text that is not ASCII follows a change of client_encoding; send it as a message of its own")
+			}
 			if err := c.judgeAgain(run, text, &judged); err != nil {
 				return err
 			}
