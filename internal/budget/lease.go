@@ -113,19 +113,19 @@ func (l *Ledger) Share(all bool) error {
 // settle reads the claims on the accounts, and posts this gateway's where they have changed, with
 // room for need. The caller holds each account's settling.
 func (l *Ledger) settle(accounts []*Account, need amounts) error {
-	changes := make([]fleet.Change, len(accounts))
-	for i, a := range accounts {
-		changes[i].Account = a.lease.name
-	}
-	if len(changes) == 0 {
+	if len(accounts) == 0 {
 		return nil
 	}
-	read, now, err := l.store.Exchange(changes)
+	names := make([]fleet.Change, len(accounts))
+	for i, a := range accounts {
+		names[i].Account = a.lease.name
+	}
+	read, now, err := l.store.Exchange(names)
 	if err != nil {
 		return err
 	}
 	var changed []*Account
-	changes = nil
+	var changes []fleet.Change
 	for i, a := range accounts {
 		change, err := a.plan(read[i], now, need)
 		if err != nil {

@@ -60,7 +60,7 @@ func Listen[Q, A any](s *Store, answer func(Q) A) (subscribed <-chan struct{}) {
 	s.listening.Go(func() {
 		for ctx.Err() == nil {
 			// Attend reports a store that is down, and an asker a gateway that does not answer.
-			_ = s.client.Receive(confirmed, s.client.B().Subscribe().Channel(questions, answers).Build(), receive)
+			_ = s.subscriber.Receive(confirmed, s.subscriber.B().Subscribe().Channel(questions, answers).Build(), receive)
 			select {
 			case <-time.After(Beat):
 			case <-ctx.Done():

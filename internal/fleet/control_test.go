@@ -101,6 +101,11 @@ func TestKillAndCancelReachAnotherGateway(t *testing.T) {
 	if len(sessions) != 1 || sessions[0].Running == nil || sessions[0].Gateway != a.do(admin.Status, "").Status.Gateways[0].Name {
 		t.Fatalf("the other gateway lists %+v", sessions)
 	}
+	var table strings.Builder
+	must(t, admin.PrintSessions(&table, sessions))
+	if lines := strings.Split(table.String(), "\n"); strings.Fields(lines[0])[1] != "GATEWAY" || strings.Fields(lines[1])[1] != sessions[0].Gateway {
+		t.Errorf("the sessions are printed as\n%s", &table)
+	}
 	if effect := b.do(admin.Kill, sessions[0].Session).Effect; effect.Running != 1 {
 		t.Errorf("the kill's effect is %+v", effect)
 	}

@@ -61,6 +61,7 @@ func TestKillingTheStoreStopsCallsUntilItReturns(t *testing.T) {
 	dbtest.Eventually(t, "the same session to be served again", func() bool { return on(t, conn)("SELECT 1") == nil })
 	dbtest.Eventually(t, "the halt to be shared", func() bool { return len(b.do(admin.Status, "").Status.Halts) == 1 })
 	front.await("other", halted)
+	dbtest.Eventually(t, "the gateways to hear each other", func() bool { return len(a.do(admin.Status, "").Status.Gateways) == 2 })
 }
 
 func TestAStoreThatRestartsQuicklyFailsNoLogin(t *testing.T) {
@@ -171,6 +172,7 @@ func TestResumeLiftsOnlyTheHaltsThatWereKnown(t *testing.T) {
 		g.await("agent", "")
 		g.await("other", halted)
 	}
+	dbtest.Eventually(t, "the gateways to hear each other", func() bool { return len(a.do(admin.Status, "").Status.Gateways) == 2 })
 	a.do(admin.Resume, "other")
 	b.await("other", "")
 }

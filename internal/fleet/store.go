@@ -50,10 +50,13 @@ var Unreachable = classify.Refuse(classify.RuleUpstream,
 
 // A Store is one gateway's connection. It connects again by itself, and is safe for concurrent use.
 type Store struct {
-	client   valkey.Client
-	settings config.Fleet
-	prefix   string
-	self     Member
+	client valkey.Client
+	// subscriber is a connection of its own. On a shared one, Redis 7.0 puts a message that the gateway
+	// publishes inside the reply to that transaction, and the client library panics.
+	subscriber valkey.Client
+	settings   config.Fleet
+	prefix     string
+	self       Member
 
 	// inStep is when the latest round began that went well, or nil before the first.
 	inStep atomic.Pointer[time.Time]
@@ -77,7 +80,7 @@ func Open(settings config.Fleet, id string) (*Store, error) {
 		InitAddress: []string{settings.Address}, SelectDB: settings.Database,
 		Username: settings.User, Password: string(settings.Password),
 		Dialer: net.Dialer{Timeout: timeout, KeepAlive: time.Second}, ConnWriteTimeout: timeout,
-		// One connection, so that commands reach the store in the order in which they were given.
+		// One connection each, so that commands reach the store in the order in which they were given.
 		ForceSingleClient: true, PipelineMultiplex: -1, AlwaysPipelining: true,
 		DisableCache: true, DisableRetry: true,
 	}
@@ -92,6 +95,10 @@ func Open(settings config.Fleet, id string) (*Store, error) {
 	}
 	s.others.Store(new([]Member))
 	if s.client, err = valkey.NewClient(options); s.client == nil {
+		return nil, s.explain(err)
+	}
+	if s.subscriber, err = valkey.NewClient(options); s.subscriber == nil {
+		s.client.Close()
 		return nil, s.explain(err)
 	}
 	return s, nil
@@ -120,6 +127,7 @@ func tlsConfig(settings config.Fleet) (*tls.Config, error) {
 func (s *Store) Close() {
 	s.stopListening()
 	s.listening.Wait()
+	s.subscriber.Close()
 	if s.InStep() {
 		_, _ = s.do(command{"HDEL", s.prefix + membersKey, s.self.ID}) // failing that, the entry expires
 	}

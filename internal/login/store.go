@@ -95,8 +95,8 @@ type savedToken struct {
 	Left time.Duration `json:"left_ns"`
 }
 
-func (t *Login) saved(left time.Duration) savedToken {
-	return savedToken{User: t.User, Agent: t.Agent, Principal: t.Principal, Account: t.Account, Hash: t.Hash.Encode(), Expires: t.Expires, Left: left}
+func (l *Login) saved(left time.Duration) savedToken {
+	return savedToken{User: l.User, Agent: l.Agent, Principal: l.Principal, Account: l.Account, Hash: l.Hash.Encode(), Expires: l.Expires, Left: left}
 }
 
 func (t savedToken) login(left time.Duration) (*Login, error) {
