@@ -203,7 +203,7 @@ func TestDatabaseThatStallsOrDiesInMidResult(t *testing.T) {
 			classify.RuleUpstream: func() func() { cut(); return func() {} },
 		} {
 			conn := g.Conn(t)
-			rows, err := conn.QueryContext(t.Context(), "SELECT a.id FROM "+endless)
+			rows, err := conn.QueryContext(t.Context(), "SELECT "+streamed+"a.id FROM "+endless)
 			if err != nil || !rows.Next() {
 				t.Fatal(err)
 			}

@@ -25,7 +25,7 @@ func TestImportsRunOneWay(t *testing.T) {
 		{"what the gate calls does not call back", `^(classify|audit|internal/upstream)`, `^$`, module + `(wire|internal/gate)`},
 		{"a verdict needs no I/O", `^classify`, `^$`, `^(net|os|database/sql)$|` + module + `(audit|internal/upstream)`},
 		{"only the upstream packages connect to a database; the exceptions are clients of the gateway, or start test servers",
-			``, `^(internal/(upstream|testdb|testgate|demo)|wire/mcp|conformance)`, `/pgconn$|/pgx/v5(/stdlib)?$|go-mysql/client$|go-sql-driver`},
+			``, `^(internal/(upstream|testdb|testgate|demo|bench)|wire/mcp|conformance)`, `/pgconn$|/pgx/v5(/stdlib)?$|go-mysql/client$|go-sql-driver`},
 	}
 	root, seen := dbtest.Root(t), make([]int, len(rules))
 	err := fs.WalkDir(os.DirFS(root), ".", func(name string, _ fs.DirEntry, err error) error {

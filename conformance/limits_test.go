@@ -20,6 +20,9 @@ import (
 // endless has 30^9 rows, which no server gets through.
 const endless = "orders a, orders b, orders c, orders d, orders e, orders f, orders g, orders h, orders i"
 
+// streamed keeps MySQL from a hash join, which would give no row of endless until it had most of them.
+const streamed = "/*+ NO_BNL() */ "
+
 // slowQuery returns nothing for hours. mark makes it known in the server's process list.
 func slowQuery(mark string) string {
 	return "SELECT sum(a.id + b.id + c.id + d.id + e.id + f.id + g.id + h.id + i.id) AS " + mark + " FROM " + endless
@@ -95,7 +98,7 @@ func TestCapsEndInAnErrorAndStopTheServer(t *testing.T) {
 			wantRows(t, conn, 10, "SELECT id FROM customers")
 			wantRule(t, conn, classify.RuleRows, "SELECT id FROM orders LIMIT 11")
 			wantRule(t, conn, classify.RuleRows, "SELECT id FROM orders WHERE id > "+byDialect(server, "$1", "?"), 0)
-			wantRule(t, conn, classify.RuleRows, "SELECT a.id AS capped FROM "+endless)
+			wantRule(t, conn, classify.RuleRows, "SELECT "+streamed+"a.id AS capped FROM "+endless)
 			awaitRunning(t, server, "capped", false)
 			wantRule(t, conn, classify.RuleBytes, "SELECT repeat('x', 300000) FROM customers")
 			wantRule(t, conn, classify.RuleBytes, "SELECT repeat('x', 20000000)")
@@ -116,7 +119,7 @@ func TestTruncationEndsCleanly(t *testing.T) {
 		conn := g.Conn(t)
 		for _, begin := range []string{"SELECT 1", "BEGIN"} {
 			mustExec(t, conn, begin)
-			wantRows(t, conn, 10, "SELECT a.id AS cut FROM "+endless)
+			wantRows(t, conn, 10, "SELECT "+streamed+"a.id AS cut FROM "+endless)
 			wantRows(t, conn, 10, "SELECT id FROM orders WHERE id > "+byDialect(server, "$1", "?"), 0)
 			wantRows(t, conn, 10, "SELECT id AS whole FROM customers")
 		}
@@ -225,7 +228,7 @@ func TestClientThatStopsReadingIsTimedOut(t *testing.T) {
 		t.Parallel()
 		g := testgate.Start(t, testgate.Setup{Server: server, Limits: "statement_timeout: 3s, max_bytes: 4GiB, bytes_per_hour: 1TiB, max_running: 1"})
 		mark := "unread_" + string(server.Engine)
-		rows, err := g.Conn(t).QueryContext(t.Context(), "SELECT repeat('x', 100000) AS "+mark+" FROM "+endless)
+		rows, err := g.Conn(t).QueryContext(t.Context(), "SELECT "+streamed+"repeat('x', 100000) AS "+mark+" FROM "+endless)
 		if err != nil {
 			t.Fatal(err)
 		}
