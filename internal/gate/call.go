@@ -189,12 +189,12 @@ func stopped(ctx context.Context) *classify.Refusal {
 // maxFreeBytes is room for any ping or ROLLBACK that a driver sends, with a comment.
 const maxFreeBytes = 1024
 
-// free reports whether the call only pings or lets go of something. Such a call draws on no budget,
+// free reports whether the call only pings, cancels or lets go of something. Such a call draws on no budget,
 // so that a client can always tidy up, and none of its text goes to the database.
 func (c *call) free(req *request) bool {
 	return req.size <= maxFreeBytes && !slices.ContainsFunc(c.verdict.Statements, func(statement classify.Statement) bool {
 		switch statement.Kind {
-		case classify.Empty, classify.Commit, classify.Rollback, classify.RollbackTo, classify.Release, classify.Deallocate:
+		case classify.Empty, classify.Commit, classify.Rollback, classify.RollbackTo, classify.Release, classify.Deallocate, classify.KillQuery:
 			return false
 		default:
 			return true

@@ -14,13 +14,9 @@ import (
 
 var errAudit = classify.Refuse(classify.RuleAudit, "the audit log cannot be written, so nothing is run; retry later and tell the operator")
 
-// What log_bytes_per_hour is charged for the records whose size is not worked out.
 const (
-	outcomeBytes = 200
-	eventBytes   = 500
-)
-
-const (
+	// eventBytes is what log_bytes_per_hour is charged for a login or logout.
+	eventBytes = 500
 	// maxErrorBytes bounds an error in the log. A database's error can quote any amount of data.
 	maxErrorBytes = 2000
 	// maxOversizedBytes is how much is kept of a statement that is refused for its size.
@@ -38,7 +34,7 @@ func (s *Session) record(c *call, req *request, refusal *classify.Refusal) (stan
 	}
 	defer func() { s.observeRefusal(stands) }()
 	intent := s.intent(c, req, refusal)
-	if spent := s.account.TakeLog(intent.Size() + outcomeBytes); spent != nil {
+	if spent := s.account.TakeLog(intent.Size()); spent != nil {
 		if refusal == nil && c.free(req) {
 			// It runs with no receipt, so the upstream would send none of its text if it wanted to.
 			s.gate.tally.add(s.actor.Agent, "ping_or_rollback")
