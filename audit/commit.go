@@ -66,6 +66,7 @@ func (l *Log) commit() error {
 			l.mu.Lock()
 			l.syncing = false
 			l.settle(&tree, length, err)
+			l.write()
 		}
 	}
 	return nil

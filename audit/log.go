@@ -119,8 +119,8 @@ func (l *Log) Intend(intent Intent) (Receipt, error) {
 	return receipt, nil
 }
 
-// Finish records how an allowed call ended. Readers see it at once, and it is synced with the next
-// batch. While the log is failing, outcomes are held in memory. A refusal's receipt is ignored.
+// Finish records how an allowed call ended. Readers see it at once, or when the sync that is under way
+// ends, and it is synced with the next batch. While the log is failing, outcomes are held in memory. A refusal's receipt is ignored.
 func (l *Log) Finish(receipt Receipt, outcome Outcome) {
 	if !receipt.allowed {
 		return
@@ -142,7 +142,9 @@ func (l *Log) Finish(receipt Receipt, outcome Outcome) {
 		return
 	}
 	l.append(time.Now(), body)
-	l.write()
+	if !l.syncing { // or else it is written, with all that has gathered, as that sync ends
+		l.write()
+	}
 }
 
 // Event records an event, and returns once it is synced.
