@@ -114,7 +114,7 @@ func (s *Session) Close() {
 	defer s.busy.Unlock()
 	s.connection.Disconnect()
 	for _, c := range s.suspended {
-		s.recordOutcome(c, nil)
+		_ = s.recordOutcome(c, nil) // which returns the error that it is given
 	}
 	clear(s.suspended)
 	_ = s.recordEvent("logout") // nothing depends on this record, and the log reports its own failures
@@ -182,7 +182,7 @@ func (s *Session) settle() {
 	for result, c := range s.suspended {
 		if result.Closed {
 			delete(s.suspended, result)
-			s.recordOutcome(c, nil)
+			_ = s.recordOutcome(c, nil) // which returns the error that it is given
 		}
 	}
 	var releaseAt time.Time
