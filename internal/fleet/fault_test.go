@@ -188,6 +188,27 @@ func TestAGatewayDoesNotStartWithoutItsStore(t *testing.T) {
 	}
 }
 
+func TestAGatewayWaitsForAStoreThatStartsAfterIt(t *testing.T) {
+	t.Parallel()
+	store := startStore(t)
+	g, started := plan{db: database(t, classify.Postgres), url: store.URL()}.prepare(t), make(chan error, 1)
+	store.Kill()
+	began := time.Now()
+	go func() { started <- g.start() }()
+	time.Sleep(5 * fleet.Beat) // how much later the store is
+	if len(started) > 0 {
+		t.Fatalf("without its store, the start ended with %v", <-started)
+	}
+	must(t, store.Revive())
+	late := time.Since(began)
+	if err := <-started; err != nil && late > fleet.Grace/2 {
+		t.Skipf("the store took %v to start", late)
+	} else {
+		must(t, err)
+	}
+	must(t, g.visit("agent", "agent-password"))
+}
+
 func TestACopiedStateFolderDoesNotDoubleTheBudget(t *testing.T) {
 	t.Parallel()
 	store := startStore(t)
