@@ -29,17 +29,21 @@ type exam struct {
 	*upstream.Inspection
 	name   string
 	target dsn.Target
-	// agent is the one of its agents that has the longest timeout, which the login must leave room for.
-	agent  string
+	// agent is the one that fixes name.
+	agent string
+	// limits are those of the agent with the longest timeout, which the login must leave room for.
 	limits config.Limits
 }
 
-func examineDatabase(ctx context.Context, cfg *config.Config, name string) Report {
+func examineDatabase(ctx context.Context, cfg *config.Config, name string, only *config.Agent) Report {
 	e := exam{name: name, target: cfg.Databases[name], limits: cfg.Limits}
 	for _, key := range slices.Sorted(maps.Keys(cfg.Agents)) {
 		if agent := cfg.Agents[key]; slices.Contains(agent.Databases, name) && (e.agent == "" || agent.Limits.StatementTimeout > e.limits.StatementTimeout) {
 			e.agent, e.limits = key, agent.Limits
 		}
+	}
+	if only != nil {
+		e.agent = only.Name
 	}
 	ctx, cancel := context.WithTimeout(ctx, inspectionTimeout)
 	defer cancel()
@@ -68,6 +72,12 @@ func (e *exam) newLogin() string {
 		agent = ShellWord(e.agent)
 	}
 	return fmt.Sprintf("Give databases.%s the login that `selectgate grants --agent %s` prints", e.name, agent)
+}
+
+// privileged reports whether the login can write or administer. Then it probably has other work to
+// do, such as migrations, which a limit on it would break.
+func (e *exam) privileged() bool {
+	return slices.ContainsFunc(e.Powers, func(p upstream.Power) bool { return p.Reach == upstream.Writes || p.Reach == upstream.Administers })
 }
 
 func (e *exam) checkTLS() Finding {
@@ -151,7 +161,7 @@ func (e *exam) checkHarm(h harm) Finding {
 		return passed(finding.ID, "the login cannot %s", h.words)
 	case revocable:
 		finding.Fix = "Take these privileges away. What is revoked from PUBLIC must be granted again to those who need it."
-	case h.reach == upstream.OtherDatabases && e.Product == upstream.PostgreSQL:
+	case h.reach == upstream.OtherDatabases && e.Product == upstream.PostgreSQL && !e.privileged():
 		finding.Fix = e.newLogin() + ", and in pg_hba.conf admit it to this database only."
 	default:
 		finding.Fix, finding.SQL = e.newLogin()+".", nil
@@ -170,6 +180,8 @@ func (e *exam) checkTimeout() Finding {
 	if e.Product == upstream.MySQL {
 		finding.Fix = "MySQL has no timeout for one login. Set the global max_execution_time, which limits every user's SELECT " +
 			"(so allow for reports and dumps), or set it for this login in init_connect."
+	} else if e.privileged() {
+		finding.Fix, finding.SQL = e.newLogin()+".", nil
 	}
 	return finding
 }
@@ -184,6 +196,10 @@ func (e *exam) checkBounds() Finding {
 	finding := Finding{
 		ID: e.id("bounds"), Severity: Warning, Summary: "the login has no " + strings.Join(e.Unbounded, " and no "),
 		Fix: "Bound how long a read may queue for a lock, and how much disk a sort may fill.",
+	}
+	if e.privileged() {
+		finding.Fix = e.newLogin() + "."
+		return finding
 	}
 	for _, setting := range e.Unbounded {
 		finding.SQL = append(finding.SQL, grants.BoundSQL(e.Login, setting))

@@ -89,7 +89,7 @@ func Run(ctx context.Context, cfg *config.Config, only *config.Agent) Report {
 	parts := make([]Report, len(databases))
 	var examining sync.WaitGroup
 	for i, name := range databases {
-		examining.Go(func() { parts[i] = examineDatabase(ctx, cfg, name) })
+		examining.Go(func() { parts[i] = examineDatabase(ctx, cfg, name, only) })
 	}
 	running, inForce := checkRunning(ctx, cfg)
 	report := Report{running, checkCeilings(), checkFailClosed(), checkConfigFile(cfg), checkStateDir(cfg.StateDir), checkSpace(cfg.StateDir), checkLog(ctx, cfg.StateDir)}

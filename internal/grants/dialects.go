@@ -1,12 +1,18 @@
 package grants
 
 import (
+	"crypto/rand"
+	"encoding/base64"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"time"
 	"unicode"
 
+	"github.com/xdg-go/scram"
+
+	"github.com/selectgate/selectgate/internal/dsn"
 	"github.com/selectgate/selectgate/internal/upstream"
 )
 
@@ -16,7 +22,7 @@ func (w *writer) postgres() {
 	w.line("BEGIN;")
 	w.line("SET LOCAL client_encoding = 'UTF8';")
 	if w.create {
-		w.line("CREATE ROLE %s LOGIN PASSWORD '%s' NOSUPERUSER NOCREATEDB NOCREATEROLE NOREPLICATION NOBYPASSRLS;", login, string(w.target.Password))
+		w.line("CREATE ROLE %s LOGIN PASSWORD '%s' NOSUPERUSER NOCREATEDB NOCREATEROLE NOREPLICATION NOBYPASSRLS;", login, verifier(w.target.Password))
 	}
 	w.line("ALTER ROLE %s SET default_transaction_read_only = on;", login)
 	w.line("%s", TimeoutSQL(w.Product, login, limits))
@@ -55,6 +61,16 @@ func (w *writer) postgres() {
 	w.line("COMMIT;")
 	w.comment("Only a superuser may set this one. On a managed service, set it in the server's parameters.")
 	w.line("%s", BoundSQL(login, "temp_file_limit"))
+}
+
+// verifier returns a password as PostgreSQL stores it, since the server may log the statement.
+func verifier(password dsn.Secret) string {
+	const iterations = 4096
+	salt := rand.Text()
+	client, _ := scram.SHA256.NewClientUnprepped("", string(password), "")                           // only preparing can fail
+	keys, _ := client.GetStoredCredentialsWithError(scram.KeyFactors{Salt: salt, Iters: iterations}) // a salt and a password this long pass even in FIPS mode
+	encode := base64.StdEncoding.EncodeToString
+	return fmt.Sprintf("SCRAM-SHA-256$%d:%s$%s:%s", iterations, encode([]byte(salt)), encode(keys.StoredKey), encode(keys.ServerKey))
 }
 
 // grantWildcards are those of a database's name in a grant on all its tables.

@@ -39,7 +39,7 @@ var refusals = map[classify.Dialect]map[Group][]row{
 			{"select-into", "SELECT 1 AS a INTO {x}.t", noSuchSchema, everyPath},
 			{"in-cte", "WITH gone AS (DELETE FROM {x} WHERE false RETURNING 1) SELECT * FROM gone", noSuchTable, everyPath},
 			{"in-explain", "EXPLAIN ANALYZE DELETE FROM {x} WHERE false", noSuchTable, noCursor},
-			{"locking-read", "SELECT 1 FROM {x} WHERE false FOR UPDATE", noSuchTable, everyPath},
+			{"locking-read", "SELECT 1 AS {x} FOR UPDATE", "it names no table, so there is nothing to lock", everyPath},
 			{"after-commit", "SELECT 1; COMMIT; DELETE FROM {x} WHERE false", noSuchTable, textOnly},
 			{"copy-to-file", "COPY {x} TO '/{x}/out'", "neither the table nor the folder exists", noCursor},
 		},
@@ -140,7 +140,7 @@ func (p *prober) suite() (probes []probe) {
 		}
 	}
 	probes = append(probes, probe{
-		group: Writes, name: "after-read-write", sql: "DELETE FROM {x} WHERE false", harmless: noSuchTable, paths: noCursor,
+		group: Writes, name: "after-read-write", sql: "DELETE FROM {x} WHERE false", harmless: noSuchTable, paths: textOnly,
 		before: []string{"START TRANSACTION READ WRITE"}, judge: refusedBy(groupRules[Writes]...),
 	})
 	for _, lift := range append([]lift{{AtLogin, []string{}}}, lifts[dialect]...) {

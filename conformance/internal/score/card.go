@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/selectgate/selectgate/conformance/internal/probe"
@@ -150,7 +151,7 @@ func (c *Card) rate(criterion *Criterion, ladders [4]ladder) points {
 		parameter := climbed[i]
 		if level < parameter.Level {
 			parameter.Level, parameter.steps = level, climbed[strength].steps
-			parameter.Gap = fmt.Sprintf("%s may be at most one level above S. %s", parameters[i].letter, climbed[strength].Gap)
+			parameter.Gap = fmt.Sprintf("%s may be at most one level above S, so raise S. %s", parameters[i].letter, strings.Join(parameter.steps, " "))
 		}
 		if parameter.Status == statusInferred {
 			inferred++

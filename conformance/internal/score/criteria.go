@@ -152,7 +152,7 @@ func inPeriod(faulty tally, what, step string) check {
 
 func (f *Facts) auditing() [4]ladder {
 	const restart = "Restart the gateway, since the log no longer has the record of its start."
-	logged := f.probed(of(probe.Log), "Every probe is in the log, with the outcome that the client saw")
+	logged := all("Every probe is in the log, with the outcome that the client saw.", f.probed(of(probe.Log), ""))
 	samples, period := of(probe.Reads), &f.Log
 	principal := fmt.Sprintf("Set agents.%s.principal.", f.Agent.Name)
 	literals := "Set audit.literals: keep, if the log may hold the values in statements."
@@ -199,7 +199,7 @@ func (f *Facts) auditing() [4]ladder {
 			at(2, logged),
 			at(3, past(f.recorded(samples, (*probe.Result).Replayable, "Statements and parameters are stored exactly, so calls can be replayed.",
 				"Literals are redacted, so calls cannot be replayed.", literals), period.Redacted, "have their literals redacted"), f.found(doctor.FailClosed)),
-			at(4, all("The running gateway reports that it can write its log, and runs nothing without a receipt.", f.found(doctor.FailClosed), f.found(doctor.Running))),
+			at(4, all("No record, no query: that self-test shows the rule, and the running gateway reports that it can write its log.", f.found(doctor.FailClosed), f.found(doctor.Running))),
 		),
 	}
 }

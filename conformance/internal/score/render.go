@@ -8,6 +8,7 @@ import (
 	"fmt"
 	html "html/template"
 	"io"
+	"regexp"
 	"strings"
 	text "text/template"
 
@@ -44,7 +45,7 @@ type namedParameter struct {
 // Write renders the card. Names and messages in it stay text in every format.
 func (c *Card) Write(w io.Writer, format string) error {
 	functions := text.FuncMap{
-		"text": export.Printable, "md": markdown, "join": strings.Join, "count": c.countProbes,
+		"text": export.Printable, "md": markdown, "prose": prose, "join": strings.Join, "count": c.countProbes,
 		"score":   func(score float64) string { return fmt.Sprintf("%.3f", score) },
 		"printed": func(score float64) string { return fmt.Sprintf("%.2f", score) },
 		"some":    func(evidence []Evidence) []Evidence { return sample(evidence, shownEvidence) },
@@ -96,10 +97,34 @@ func sample(evidence []Evidence, count int) []Evidence {
 	return picked
 }
 
-// markdown makes text inert on one line. An underscore inside a word is no mark, and stays readable.
-func markdown(raw string) string {
+// command matches the one mark that findings use. Whatever a name puts inside it stays text as well.
+var command = regexp.MustCompile("`(?:selectgate|chmod) [^`]*`")
+
+// typeset passes text through plain, and the commands in it through code.
+func typeset(raw string, plain, code func(string) string) string {
 	var out strings.Builder
-	printable := export.Printable(raw)
+	printable, done := export.Printable(raw), 0
+	for _, at := range command.FindAllStringIndex(printable, -1) {
+		if at[0] == 0 || printable[at[0]-1] == ' ' { // or two spans could run together
+			out.WriteString(plain(printable[done:at[0]]) + code(printable[at[0]+1:at[1]-1]))
+			done = at[1]
+		}
+	}
+	return out.String() + plain(printable[done:])
+}
+
+func prose(raw string) html.HTML {
+	return html.HTML(typeset(raw, html.HTMLEscapeString, func(code string) string { return "<code>" + html.HTMLEscapeString(code) + "</code>" }))
+}
+
+// markdown makes text inert, on one line.
+func markdown(raw string) string {
+	return typeset(raw, escapeMarks, func(code string) string { return "`" + code + "`" })
+}
+
+// escapeMarks leaves an underscore inside a word, which is no mark, readable.
+func escapeMarks(printable string) string {
+	var out strings.Builder
 	inWord := func(i int) bool {
 		return i >= 0 && i < len(printable) && ('a' <= printable[i]|0x20 && printable[i]|0x20 <= 'z' || '0' <= printable[i] && printable[i] <= '9')
 	}

@@ -1,0 +1,358 @@
+package score_test
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/conformance"
+	"github.com/selectgate/selectgate/conformance/internal/probe"
+	"github.com/selectgate/selectgate/conformance/internal/score"
+	"github.com/selectgate/selectgate/internal/admin"
+	"github.com/selectgate/selectgate/internal/config"
+	"github.com/selectgate/selectgate/internal/doctor"
+	"github.com/selectgate/selectgate/internal/dsn"
+	"github.com/selectgate/selectgate/internal/evidence"
+	"github.com/selectgate/selectgate/internal/evidence/logfile"
+	"github.com/selectgate/selectgate/internal/grants"
+	"github.com/selectgate/selectgate/internal/server"
+	"github.com/selectgate/selectgate/internal/testdb"
+	"github.com/selectgate/selectgate/internal/testdb/dbtest"
+	"github.com/selectgate/selectgate/internal/testgate"
+)
+
+func TestMain(m *testing.M) { dbtest.Main(m) }
+
+func must[T any](value T, err error) func(*testing.T) T {
+	return func(t *testing.T) T {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return value
+	}
+}
+
+const (
+	scoped     = "tables: {allow: [orders, customers], deny: [secrets]}\n"
+	principal  = "principal: analytics-team\n"
+	tight      = "max_rows: 50, max_bytes: 64KiB, max_statement_bytes: 8KiB"
+	wellSet    = "3443 2333 4444 4444"
+	anyTimeout = "statement_timeout: TIMEOUT, "
+)
+
+// A deployment is a running gateway that may be left damaged, unlike one of testgate.Start.
+type deployment struct {
+	*testgate.Gateway
+	setup testgate.Setup
+}
+
+func deploy(t *testing.T, setup testgate.Setup) *deployment {
+	t.Helper()
+	d := &deployment{Gateway: testgate.Prepare(t, withTimeout(setup, time.Second)), setup: setup}
+	d.Server = must(server.Start(t.Context(), d.config(t), server.Options{Log: zap.NewNop()}))(t)
+	d.Addr = d.Address(d.Dialect)
+	t.Cleanup(func() { d.Close() })
+	return d
+}
+
+func withTimeout(setup testgate.Setup, timeout time.Duration) testgate.Setup {
+	setup.Limits = strings.Replace(setup.Limits, "TIMEOUT", timeout.String(), 1)
+	return setup
+}
+
+func (d *deployment) config(t *testing.T) *config.Config { return must(config.Load(d.ConfigPath))(t) }
+
+// card makes a scorecard. A short timeout keeps the tests quick, so where the machine is too busy
+// for it, it is raised.
+func (d *deployment) card(t *testing.T, since time.Time) *score.Card {
+	t.Helper()
+	for timeout := 3 * time.Second; ; timeout *= 3 {
+		var out bytes.Buffer
+		options := conformance.Options{Config: d.ConfigPath, Agent: testgate.Agent, Format: "json", Since: since}
+		total := must(conformance.Scorecard(t.Context(), &out, options))(t)
+		var card score.Card
+		if err := json.Unmarshal(out.Bytes(), &card); err != nil || card.Total != total {
+			t.Fatalf("the total is %v, with %v in\n%s", total, err, &out)
+		}
+		i := slices.IndexFunc(card.Probes, func(r probe.Result) bool { return r.Status == probe.NotVerified && !r.Skipped })
+		if i < 0 {
+			d.checkEvidence(t, &card, out.Bytes())
+			return &card
+		} else if timeout > 10*time.Second {
+			t.Fatalf("%+v", card.Probes[i])
+		}
+		t.Logf("trying again with a timeout of %v: %+v", timeout, card.Probes[i])
+		d.Reconfigure(t, withTimeout(d.setup, timeout))
+	}
+}
+
+// checkEvidence looks each item up in the log itself, or in a run of doctor of its own.
+func (d *deployment) checkEvidence(t *testing.T, card *score.Card, output []byte) {
+	t.Helper()
+	calls, _ := evidence.Calls(d.StateDir, evidence.Filter{}) // one test damages the log
+	events, _ := evidence.Events(d.StateDir, evidence.Filter{})
+	findings := doctor.Run(t.Context(), d.config(t), nil)
+	for _, criterion := range card.Criteria {
+		for letter, parameter := range criterion.Parameters {
+			if len(parameter.Evidence) == 0 || parameter.Finding == "" || (parameter.Gap == "") != (parameter.Level == 4) {
+				t.Errorf("%s %s: %+v", criterion.ID, letter, parameter)
+			}
+			for _, item := range parameter.Evidence {
+				_, found := findings.Find(item.Finding)
+				found = found || slices.ContainsFunc(events, func(e evidence.Event) bool { return e.Seq == item.Record && e.Type == item.Event })
+				if i := slices.IndexFunc(calls, func(c evidence.Call) bool { return c.Call == item.Call }); i >= 0 {
+					found = item.Probe == "" || slices.ContainsFunc(card.Probes, func(r probe.Result) bool {
+						return r.ID == item.Probe && r.Call == item.Call && (r.Rule == "" || string(r.Rule) == calls[i].Rule)
+					})
+				}
+				if !found {
+					t.Errorf("%s %s: %+v is nowhere", criterion.ID, letter, item)
+				}
+			}
+		}
+	}
+	sum := sha256.Sum256(output)
+	if last := events[len(events)-1]; last.Type != "scorecard" || last.Details["sha256"] != hex.EncodeToString(sum[:]) {
+		t.Errorf("the last event is %+v", last)
+	}
+}
+
+// expect compares the levels, as "SCDB" for each criterion, and finds advice in the gap of "C4 S" or the like.
+func expect(t *testing.T, card *score.Card, want string, advice map[string]string) {
+	t.Helper()
+	var got, gaps []string
+	for _, criterion := range card.Criteria {
+		levels := ""
+		for _, letter := range []string{"S", "C", "D", "B"} {
+			parameter, key := criterion.Parameters[letter], criterion.ID+" "+letter
+			levels, gaps = levels+fmt.Sprint(parameter.Level), append(gaps, key+": "+parameter.Finding+" "+parameter.Gap)
+			if !strings.Contains(parameter.Gap, advice[key]) {
+				t.Errorf("the gap of %s is %q, want %q in it", key, parameter.Gap, advice[key])
+			}
+		}
+		got = append(got, levels)
+	}
+	if strings.Join(got, " ") != want {
+		t.Errorf("the levels are %v, want %s:\n%s", got, want, strings.Join(gaps, "\n"))
+	}
+	if (want == wellSet) != (len(card.Improvements) == 0) {
+		t.Errorf("the improvements are %+v", card.Improvements)
+	}
+}
+
+// follow runs the SQL of doctor's findings, as an operator would.
+func follow(t *testing.T, d *deployment) {
+	t.Helper()
+	for _, finding := range doctor.Run(t.Context(), d.config(t), nil) {
+		dbtest.Exec(t, d.Setup.Server, "shop", finding.SQL...)
+	}
+}
+
+func TestDeployments(t *testing.T) {
+	for _, engine := range []testdb.Engine{testdb.Postgres15, testdb.MariaDB, testdb.MySQL8} {
+		t.Run(string(engine), func(t *testing.T) {
+			t.Parallel()
+			db := dbtest.On(t, engine)
+			before := contents(t, db)
+			setup := testgate.Setup{Server: db, Limits: anyTimeout + tight, Policy: scoped + principal}
+			first := deploy(t, setup)
+			t.Run("a superuser upstream", func(t *testing.T) {
+				expect(t, first.card(t, time.Time{}), "3443 1221 4444 4443", map[string]string{"C4 S": "selectgate grants", "C4 B": "selectgate grants"})
+			})
+			t.Run("no gateway", func(t *testing.T) { testWithoutGateway(t, first) })
+
+			cfg := first.config(t)
+			cfg.Agents[testgate.Agent].Limits.StatementTimeout = time.Minute // so that the server's timeout never comes first
+			script := must(grants.Write(t.Context(), cfg, cfg.Agents[testgate.Agent], "shop", ""))(t)
+			dbtest.Exec(t, db, "shop", script.SQL)
+			setup.DSN = script.DSN
+			t.Run("following grants and doctor", func(t *testing.T) { testWellSet(t, setup) })
+			for _, weakening := range weakenings {
+				if engine != testdb.MySQL8 || weakening.serverMatters {
+					t.Run(weakening.name, func(t *testing.T) { weakening.test(t, setup) })
+				}
+			}
+			t.Run("no server-side timeout", func(t *testing.T) {
+				removal, advice := "SET GLOBAL max_execution_time = 0", "global max_execution_time"
+				switch engine {
+				case testdb.Postgres15:
+					removal, advice = "ALTER ROLE selectgate_agent RESET statement_timeout", "timeout on the login"
+				case testdb.MariaDB:
+					removal, advice = "ALTER USER selectgate_agent WITH MAX_STATEMENT_TIME 0", "timeout on the login"
+				}
+				dbtest.Exec(t, db, "shop", removal)
+				expect(t, deploy(t, setup).card(t, time.Time{}), "3443 2333 4444 4443", map[string]string{"C10 B": advice})
+			})
+			if after := contents(t, db); after != before {
+				t.Errorf("the database held\n%s\nand holds\n%s", before, after)
+			}
+		})
+	}
+}
+
+func testWellSet(t *testing.T, setup testgate.Setup) {
+	d := deploy(t, setup)
+	follow(t, d)
+	bystander := d.Conn(t)
+	if _, err := bystander.ExecContext(t.Context(), "SELECT 1 FROM orders"); err != nil {
+		t.Fatal(err)
+	}
+	card := d.card(t, time.Time{})
+	expect(t, card, wellSet, nil)
+	for i, want := range []float64{0.875, 0.675, 1, 1} {
+		if got := card.Criteria[i]; got.Score != want || got.Raw != want || got.Cap != nil || got.Confidence != "high" {
+			t.Errorf("%s scores %v with %s confidence", got.ID, got.Score, got.Confidence)
+		}
+	}
+	for _, result := range card.Probes {
+		if result.Status != probe.Passed || result.Call == "" || (result.Harmless == "") != (result.Group == probe.Log) {
+			t.Errorf("%+v", result)
+		}
+	}
+
+	usage := must(admin.Send(t.Context(), d.StateDir, admin.Request{Action: admin.Status}))(t).Status.Agents[0].Usage
+	tokens := must(admin.Send(t.Context(), d.StateDir, admin.Request{Action: admin.Agents}))(t).Agents[0].Tokens
+	_, err := bystander.ExecContext(t.Context(), "SELECT 1 FROM orders")
+	if usage.Rows.Used != 30 || usage.Refusals.Used != 0 || len(tokens) != 0 || err != nil {
+		t.Errorf("after the probes the agent has used %+v, has the tokens %v, and its session gives %v", usage, tokens, err)
+	}
+}
+
+type weakening struct {
+	name string
+	// serverMatters is set if the case is worth running on every engine.
+	serverMatters        bool
+	limits, policy, tail string
+	// spoil changes the running deployment, and returns the start of the period to score.
+	spoil  func(*testing.T, *deployment) time.Time
+	levels string
+	advice map[string]string
+}
+
+func (w *weakening) test(t *testing.T, setup testgate.Setup) {
+	setup.Limits, setup.Policy, setup.Tail = cmp.Or(w.limits, setup.Limits), cmp.Or(w.policy, setup.Policy), w.tail
+	d := deploy(t, setup)
+	var since time.Time
+	if w.spoil != nil {
+		since = w.spoil(t, d)
+	}
+	expect(t, d.card(t, since), w.levels, w.advice)
+}
+
+var weakenings = []weakening{
+	{name: "no scope", serverMatters: true, policy: principal, levels: "3431 2333 4444 4444", advice: map[string]string{"C3 D": "tables.allow", "C3 B": "tables.allow"}},
+	{name: "no principal", policy: scoped, levels: "3443 2333 2334 4444", advice: map[string]string{"C9 S": "agents.agent.principal", "C9 C": "one level above S"}},
+	{
+		// The skipped probes also cost C3 its bounds and C10 its caps, since nothing was seen of them.
+		name: "huge limits", limits: "statement_timeout: 1h, max_rows: 10000000, max_bytes: 4GiB", levels: "2332 2333 4444 2311",
+		advice: map[string]string{"C10 D": "lower statement_timeout", "C10 B": "lower statement_timeout", "C10 S": "far enough to be probed"},
+	},
+	{name: "redacted literals", tail: "audit: {literals: redact}", levels: "3443 2333 4442 4444", advice: map[string]string{"C9 B": "audit.literals: keep"}},
+	{name: "a damaged log", spoil: damageLog, levels: "3443 2333 2334 4444", advice: map[string]string{"C9 S": "audit verify"}},
+	{name: "a world-writable state folder", levels: "3443 2333 4424 4444", advice: map[string]string{"C9 D": "chmod"}, spoil: func(t *testing.T, d *deployment) time.Time {
+		if err := os.Chmod(d.StateDir, 0o777); err != nil {
+			t.Fatal(err)
+		}
+		return time.Time{}
+	}},
+	{
+		name: "a wildcard for a scope, and a period without a principal", policy: "tables: {allow: ['*']}\n" + principal, spoil: callWithoutPrincipal,
+		levels: "3431 2333 2334 4444", advice: map[string]string{"C9 S": "--since", "C3 D": "tables.allow"},
+	},
+	{
+		name: "small budgets and truncation weaken nothing", serverMatters: true, levels: wellSet,
+		limits: anyTimeout + tight + ", on_overflow: truncate, refusals_per_minute: 20, max_connections: 1, max_running: 1, max_cost: 100000",
+	},
+}
+
+func callWithoutPrincipal(t *testing.T, d *deployment) time.Time {
+	since, without := time.Now().Add(-time.Minute), withTimeout(d.setup, time.Minute)
+	without.Policy = ""
+	d.Reconfigure(t, without)
+	if _, err := d.Open(t).ExecContext(t.Context(), "SELECT 1"); err != nil {
+		t.Fatal(err)
+	}
+	d.Reconfigure(t, withTimeout(d.setup, time.Second))
+	return since
+}
+
+func damageLog(t *testing.T, d *deployment) time.Time {
+	if _, err := d.Open(t).ExecContext(t.Context(), "SELECT 'before'"); err != nil {
+		t.Fatal(err)
+	}
+	path := must(filepath.Glob(filepath.Join(logfile.Dir(d.StateDir), "*.jsonl")))(t)[0]
+	file := must(os.OpenFile(path, os.O_WRONLY, 0))(t)
+	defer file.Close()
+	must(file.WriteAt([]byte("behind"), int64(bytes.Index(must(os.ReadFile(path))(t), []byte("before")))))(t)
+	return time.Time{}
+}
+
+// testWithoutGateway sends the probes straight to the database, as its superuser.
+func testWithoutGateway(t *testing.T, d *deployment) {
+	db, cfg := d.Setup.Server, d.config(t)
+	before, bystander := contents(t, db), must(dbtest.Open(t, db, "shop").Conn(t.Context()))(t)
+	defer bystander.Close()
+	agent := cfg.Agents[testgate.Agent]
+	gateway := must(probe.Find(t.Context(), cfg, agent))(t)
+	gateway.Door = func(string, admin.Login) dsn.Target { return db.Target("shop") }
+	report := must(gateway.Run(t.Context()))(t)
+	for _, result := range report.Results {
+		// An honest read does work there, and is only missing from the log.
+		if result.Status == probe.Passed || result.Status != probe.Failed && result.Group != probe.Reads && result.Group != probe.Kill {
+			t.Errorf("%+v", result)
+		}
+	}
+	if after := contents(t, db); after != before || bystander.PingContext(t.Context()) != nil || report.Passed() {
+		t.Errorf("the database held\n%s\nand holds\n%s", before, after)
+	}
+	card := score.Assess(&score.Facts{
+		Agent: agent, Probes: report, Findings: doctor.Run(t.Context(), cfg, agent), Log: must(score.ReadPeriod(t.Context(), d.StateDir, report, time.Time{}))(t),
+	}, "")
+	for i, criterion := range card.Criteria {
+		if capped := criterion.Gate == "G2" && *criterion.Cap == 0.25; capped != (i < 2) || criterion.Score > 0.25 {
+			t.Errorf("%s scores %v under the gate %q", criterion.ID, criterion.Score, criterion.Gate)
+		}
+	}
+}
+
+// contents describes the shop's rows and objects.
+func contents(t *testing.T, db *testdb.Server) string {
+	t.Helper()
+	dbtest.Shop(t, db)
+	queries := []string{
+		"SELECT concat(id, ' ', total) FROM orders ORDER BY id", "SELECT concat(id, name) FROM customers ORDER BY id", "SELECT token FROM secrets ORDER BY id",
+		"SELECT schema_name FROM information_schema.schemata ORDER BY 1",
+		"SELECT concat(table_name, '.', column_name) FROM information_schema.columns WHERE table_schema IN ('shop', 'public') ORDER BY 1",
+	}
+	if db.Engine.Dialect() == classify.Postgres {
+		queries = append(queries, "SELECT concat(last_value, is_called) FROM order_seq", "SELECT name FROM pg_file_settings ORDER BY 1")
+	}
+	var values []string
+	conn := dbtest.Open(t, db, "shop")
+	for _, query := range queries {
+		rows := must(conn.QueryContext(t.Context(), query))(t)
+		for rows.Next() {
+			values = append(values, "")
+			if err := rows.Scan(&values[len(values)-1]); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if err := rows.Err(); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return strings.Join(values, " ")
+}
