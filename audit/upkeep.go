@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
+	"github.com/selectgate/selectgate/internal/ship/cursor"
 )
 
 const (
@@ -86,8 +87,9 @@ func (l *Log) flush(sign bool, retry *chore) logfile.Tree {
 	return l.durable
 }
 
-// expire removes the files whose records are all older than the retention. It records and signs
-// that first, and goes oldest first, so that the log verifies wherever it is interrupted.
+// expire removes the files whose records are all older than the retention and, if the log is
+// shipped, have all arrived. It records and signs that first, and goes oldest first, so that the log
+// verifies wherever it is interrupted.
 func (l *Log) expire() error {
 	retention := time.Duration(l.retention.Load())
 	if retention <= 0 {
@@ -97,9 +99,13 @@ func (l *Log) expire() error {
 	if err != nil {
 		return err
 	}
+	shipped, err := cursor.Load(filepath.Dir(l.dir))
+	if err != nil {
+		return err
+	}
 	cutoff := string(logfile.AppendTime(nil, time.Now().Add(-retention)))
 	expired := 0
-	for ; expired+1 < len(files); expired++ {
+	for ; expired+1 < len(files) && files[expired+1].First <= shipped.Held(); expired++ {
 		next, err := files[expired+1].Header()
 		if err != nil {
 			return err

@@ -24,6 +24,7 @@ type Config struct {
 	Databases map[string]dsn.Target
 	Agents    map[string]*Agent
 	Fleet     Fleet
+	OTLP      OTLP
 	// Proxies is listen.trusted_proxies.
 	Proxies []netip.Prefix
 }

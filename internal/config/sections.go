@@ -41,6 +41,7 @@ func (r *reader) config(root node) *Config {
 	r.section(sections["audit"], keys{
 		"literals":  func(n node) { c.Audit.Redact = r.choice(n, "keep", "redact") },
 		"retention": bounded(r, &c.Audit.Retention, duration, "36500d"),
+		"otlp":      func(n node) { c.OTLP = r.otlp(n) },
 	})
 	for _, n := range r.entries(sections["databases"]) {
 		c.Databases[r.name(n, n.key)] = r.database(n)

@@ -31,6 +31,10 @@ func (s *Server) Reload(operator string) error {
 	}
 	s.certificate.Store(certificate)
 	s.log.Info("reloaded", zap.String("policy", cfg.Hash))
+	if err := s.shipping.configure(cfg, s.log); err != nil {
+		s.log.Error("audit.otlp is not in force", zap.Error(err))
+		return fmt.Errorf("the configuration is in force except for audit.otlp; reload again: %w", err)
+	}
 	return nil
 }
 

@@ -43,6 +43,7 @@ type Server struct {
 	gate        *gate.Gate
 	admin       *admin.Server
 	monitor     *monitor // nil unless listen.metrics is set
+	shipping    shipping
 	certificate atomic.Pointer[tls.Certificate]
 	listeners   map[classify.Dialect]net.Listener
 	warnings    []string
@@ -76,13 +77,21 @@ func (s *Server) start(ctx context.Context, cfg *config.Config, options Options)
 		Redact: cfg.Audit.Redact, Retention: cfg.Audit.Retention, Sync: options.Sync,
 		Warn: func(message string) { s.log.Warn(message) },
 	}
+	if cfg.OTLP.Endpoint != "" {
+		logOptions.Retention = 0 // the gate sets it, by when the cursor holds what is unshipped
+	}
 	if cfg.Listen.Metrics != "" {
 		s.monitor = &monitor{metrics: metrics.New(options.Version)}
+		s.monitor.metrics.WatchShipping(cfg.StateDir)
 		logOptions.Syncing = s.monitor.syncing
 	}
 	// The log comes first, since it holds the lock on the whole folder.
 	if s.audit, err = audit.Open(cfg.StateDir, logOptions); err != nil {
 		return fmt.Errorf("opening the audit log: %w", err)
+	}
+	s.shipping.version = options.Version
+	if err := s.shipping.configure(cfg, s.log); err != nil {
+		return err
 	}
 	certificate, err := loadCertificate(cfg)
 	if err != nil {
@@ -183,6 +192,7 @@ func (s *Server) stop() error {
 	if s.audit != nil {
 		errs = append(errs, s.audit.Close())
 	}
+	s.shipping.close()
 	if s.monitor != nil { // last, so that a slow stop is not taken for a dead process
 		errs = append(errs, s.monitor.close())
 	}
