@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/selectgate/selectgate/internal/fleet/fleettest"
 	"github.com/selectgate/selectgate/internal/testdb"
 )
 
@@ -53,7 +54,31 @@ func (b *bench) throughput(postgres *testdb.Server) error {
 			return err
 		}
 	}
-	return b.mysqlThroughput()
+	if err := b.mysqlThroughput(); err != nil {
+		return err
+	}
+	return b.fleetThroughput(postgres, gateway)
+}
+
+// fleetThroughput measures a gateway that shares its budgets through a store. Its peer is one that does not.
+func (b *bench) fleetThroughput(postgres *testdb.Server, single route) error {
+	const name = "Fleet mode beside a single gateway, prepared, 16 clients"
+	if !b.only.MatchString(name) {
+		return nil
+	}
+	program, err := fleettest.Find()
+	if err != nil {
+		return err
+	}
+	port := freePort()
+	if _, err := b.serve(port, program, "--bind", "127.0.0.1", "--port", strconv.Itoa(port), "--save", "", "--dir", b.dir); err != nil {
+		return err
+	}
+	member, err := b.startGateway(postgres, "4GiB", fmt.Sprintf(`fleet: {url: "redis://127.0.0.1:%d"}`, port))
+	if err != nil {
+		return err
+	}
+	return b.compare(name, b.pgbench(postgres, "-S", "-c16", "-j2", "-Mprepared"), direct(postgres), single, member)
 }
 
 func (b *bench) mysqlThroughput() error {
