@@ -46,14 +46,16 @@ type scanner struct {
 
 func malformed(offset int, reason string) *Error { return &Error{Malformed, offset, reason} }
 
-const strayNUL = "the text holds a NUL byte outside a string; remove it"
+const strayNUL = `the text holds a NUL byte; remove it, or in a string write it as \0`
 
 // checkNUL refuses a NUL in what has been read from an offset on: it ends a comment, or the whole
-// text, in some of the servers' states and not in others. The exception is a string, which the servers
-// read by the text's length in every mode. MariaDB Connector/J and mysql-connector-python put the NUL
-// of a binary parameter there as it is, the first with a backslash before it.
+// text, in some of the servers' states and not in others. They read a string by the text's length, so
+// it may stand in the strings where drivers put one. That is '...', with or without an introducer:
+// mysql-connector-python writes no _binary. Under NO_BACKSLASH_ESCAPES, which has no \0, it is any string.
 func (s *scanner) checkNUL(from int) *Error {
-	if n := len(s.tokens); n > 0 && s.tokens[n-1].Kind == String && s.tokens[n-1].Start == from {
+	n := len(s.tokens)
+	isString := n > 0 && s.tokens[n-1].Kind == String && s.tokens[n-1].Start == from
+	if isString && (s.text[from] == '\'' || s.mode.NoBackslashEscapes) {
 		return nil
 	}
 	if at := strings.IndexByte(s.text[from:s.at], 0); at >= 0 {
