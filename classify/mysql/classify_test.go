@@ -33,6 +33,7 @@ func TestRefusalsNameTheirRule(t *testing.T) {
 			"SHOW EXPLAIN FOR 1", "KILL 1", "KILL CONNECTION 1", "KILL QUERY ID 1", "KILL QUERY USER root", "KILL QUERY 1 + 1", "KILL QUERY ?",
 			"WITH t AS (TABLE t), u AS (WITH T AS (TABLE t) TABLE t UNION TABLE t) TABLE u",
 			"SELECT /*+ RESOURCE_GROUP(g) */ 1", "SELECT /*+ QB_NAME(`)`) SET_VAR(a = 1) */ 1",
+			"SELECT /*+ MAX_EXECUTION_TIME(9) */ /*+ RESOURCE_GROUP(g) */ 1",
 		},
 		classify.RuleFunction: {
 			"SELECT nope(1)", "SELECT shop . `f` (1)", "SELECT count (*)", "SELECT LAST_INSERT_ID(1)", "SELECT PREVIOUS VALUE FOR s", "SELECT LASTVAL(s)",
@@ -47,6 +48,7 @@ func TestRefusalsNameTheirRule(t *testing.T) {
 			"SET autocommit = 2", "SET autocommit = ?", "SET max_execution_time = 1 + 1", "SET max_statement_time = nan", "SET tx_isolation = 'x'",
 			"SET NAMES latin1; SELECT 1", "SET STATEMENT sql_mode = '' FOR SELECT 1", "SET STATEMENT tx_read_only = 0 FOR SELECT 1",
 			"SELECT /*+ SET_VAR(sql_mode = 'ANSI') */ 1", "SELECT @@global.report_password", "SELECT @@`report_pássword`",
+			"SELECT /*+ MAX_EXECUTION_TIME(9) */ /* a */ /*+ MAX_EXECUTION_TIME(9) */ /*+ SET_VAR(sort_buffer_size = 99999999) */ 1",
 		},
 		classify.RuleTable: {
 			"SELECT * FROM mysql.user", "SELECT * FROM INFORMATION_SCHEMA.ProcessList", "TABLE performance_schema.threads", "SELECT * FROM sys.session",

@@ -155,7 +155,8 @@ func (s *scanner) blockComment() *Error {
 	case !quotesClose(body):
 		// MySQL reads on past a */ that stands in quotes inside a hint. MariaDB stops there.
 		return malformed(s.at, "a hint has a backslash or a quote that is not closed; remove the hint")
-	case len(s.tokens) > 0 && s.tokens[len(s.tokens)-1].Key == "SELECT":
+	case len(s.tokens) > 0 && (s.tokens[len(s.tokens)-1].Key == "SELECT" || s.tokens[len(s.tokens)-1].Kind == Hint):
+		// A server reads only the first, but that is cut out if it holds nothing but time limits.
 		s.emit(Hint, end, "")
 	default:
 		s.at = end

@@ -14,7 +14,7 @@ var scans = []struct {
 	{text: `a.1e1 1e1a 1a 1.a 0x1g 0x1 b'1'`, want: `n:a o:. n:1e1 #:1e1 w:a n:1a #:1. w:a n:0x1g #:0x1 #:b'1'`},
 	{text: "5--1 --\x01'\n- # x\r'\n?", want: "#:5 o:- o:- #:1 o:- ?:?"},
 	{text: `/*/ ' /* */ a /*T! b */`, want: `w:a`},
-	{text: `select /*+ a */ /*+ b */`, want: `w:select h:/*+ a */`},
+	{text: `select /*+ a */ /* b */ /*+ c */ d /*+ e */`, want: `w:select h:/*+ a */ h:/*+ c */ w:d`},
 	{text: `'a\'' "b\"" 'c''d'`, want: `s:'a\'' s:"b\"" s:'c''d'`},
 	{text: `'a\' "b\"`, mode: Mode{NoBackslashEscapes: true}, want: `s:'a\' s:"b\"`},
 	{text: `"a\" @"b\"`, mode: Mode{ANSIQuotes: true}, want: `q:"a\" v:@"b\"`},

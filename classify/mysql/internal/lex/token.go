@@ -19,7 +19,7 @@ const (
 	Param                    // ?
 	Variable                 // @a or @'a'
 	Symbol                   // an operator or punctuation; @@ is one
-	Hint                     // a /*+ comment */ after SELECT
+	Hint                     // a /*+ comment */ after SELECT, or after another Hint
 )
 
 // A Token is a piece of the text.
