@@ -76,19 +76,19 @@ func (i *Intent) values() redact.Call {
 
 // redact removes what must not be stored, and returns the name for what it has removed.
 func (i *Intent) redact(literals bool) (removed string) {
-	switch {
-	case literals:
-		i.SQL, i.Error = redact.Literals(i.values())
-		removed = "literals"
-	case i.Rule != "":
-		sql, message, found := redact.Secrets(i.values())
-		if !found {
-			return ""
-		}
-		i.SQL, i.Error, removed = sql, message, "secrets"
-	default:
+	if !literals && i.Rule == "" {
 		return ""
 	}
+	values := i.values()
+	if literals {
+		i.SQL, i.Error = redact.Literals(values)
+		removed = "literals"
+	} else if sql, message, found := redact.Secrets(values); found {
+		i.SQL, i.Error, removed = sql, message, "secrets"
+	} else {
+		return ""
+	}
+	i.Fingerprint = redact.Fingerprint(values, i.SQL, i.Fingerprint)
 	i.Params = slices.Repeat([]Param{{Text: redact.Mark}}, len(i.Params))
 	return removed
 }

@@ -195,7 +195,7 @@ func TestValuesThatMustNotBeStored(t *testing.T) {
 	log := open(t, dir, audit.Options{})
 	params := []audit.Param{{Text: "hunter"}}
 	postgres := audit.Actor{Dialect: "postgres"}
-	must(log.Intend(audit.Intent{Actor: postgres, SQL: "ALTER ROLE a PASSWORD 'hunter\xff'", Rule: "parse", Error: `near "'hunter'"`}))
+	must(log.Intend(audit.Intent{Actor: postgres, SQL: "ALTER ROLE a PASSWORD 'hunter\xff'", Fingerprint: "of hunter", Rule: "parse", Error: `near "'hunter'"`}))
 	must(log.Intend(audit.Intent{Actor: postgres, SQL: "UPDATE u SET password = $1", Params: params, Rule: "write"}))
 	before := must(log.Intend(audit.Intent{Actor: postgres, SQL: "SELECT 'kept' AS password"}))
 	log.Configure(true, 0)

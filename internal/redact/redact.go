@@ -5,6 +5,8 @@
 package redact
 
 import (
+	"fmt"
+	"hash/fnv"
 	"regexp"
 	"slices"
 	"strings"
@@ -46,6 +48,18 @@ func Secrets(call Call) (sql, message string, found bool) {
 	return sql, message, sql != call.SQL || len(call.Params) > 0
 }
 
+// Fingerprint returns the fingerprint to keep beside clean, the call's SQL without its values. The
+// classifier's is a weak hash of every word, so a value that was written without quotes could be
+// worked out from it. Where one may have been, a hash of clean takes its place.
+func Fingerprint(call Call, clean, original string) string {
+	if original == "" || call.Rule == "" || call.parsed() && !mentionsSecret(call.SQL) {
+		return original
+	}
+	hash := fnv.New64a()
+	hash.Write([]byte(clean))
+	return fmt.Sprintf("%016x", hash.Sum64())
+}
+
 // secretWords announce a secret wherever they stand, also inside a longer word or a string.
 var secretWords = []string{
 	"password", "passwd", "pwd", "passphrase", "identified", "authentication_string",
@@ -56,15 +70,20 @@ var secretWords = []string{
 
 var (
 	// These statements carry a secret even if the word for it is misspelt.
-	accountStatement = regexp.MustCompile(`(?i)\b(?:(?:create|alter)\s+(?:or\s+replace\s+)?(?:user|role|group|login|server|subscription)|set\s+password|change\s+(?:master|replication))\b`)
+	accountStatement = regexp.MustCompile(`(?is)\b(?:(?:create|alter)(?:\s|/\*.*?\*/)+(?:or\s+replace\s+)?(?:user|role|group|login|server|subscription)|set\s+password|change\s+(?:master|replication))\b`)
+	// These names are too common to count everywhere, as in DELETE FROM secrets, so only where they are given a value.
+	secretName = regexp.MustCompile("(?i)(?:\\b|_)(?:pass|pw|passcode|secret|token|credentials?|apikey|private_key)(?:_hash)?[\"`]?\\s*(?:=|:=|\\bto\\b|(?:,[^()]*)?\\)\\s*values?\\b)")
+	// A shell command can hold a password in any form, as in curl -u user:password.
+	shellCommand = regexp.MustCompile(`(?i)\b(?:from|to)\s+program\s*(?:e?'|\$)`)
+	valuesClause = regexp.MustCompile(`(?i)\bvalues?\s*\(`)
 	// user:password@host in a URL, or in the form that Go's MySQL driver takes.
 	credentials = regexp.MustCompile(`://[^\s/:]*:(\S+)@|\w:([^\s'"]+)@(?:tcp|unix)\(`)
 	// What follows one of these is a secret, whether or not its author remembered the quotes.
-	assignment = regexp.MustCompile("(?i)(?:password|passwd|pwd)\\w*[\"`]?\\s*(?::=|=|\\bto\\b)\\s*|\\bidentified\\s+(?:(?:with|via)\\s+\\S+\\s+)?(?:by|as|using)\\s+")
+	assignment = regexp.MustCompile("(?i)(?:(?:password|passwd|pwd)\\w*|(?:\\b|_)(?:pass|pw|secret|token))[\"`]?\\s*(?::=|=|\\bto\\b)\\s*|\\bidentified\\s+(?:(?:with|via)\\s+\\S+\\s+)?(?:by|as|using)\\s+")
 	// Only in an account statement; elsewhere password may well be a column.
 	accountClause = regexp.MustCompile(`(?i)\bpassword\s+for\s+[^=;]+=\s*|\b(?:password|replace)[\s(]+`)
 	// What may follow those and is no secret.
-	notSecret = regexp.MustCompile(`(?i)^(?:(?:null|expire|for|random|history|reuse|require|password|user|role)(?:[\s(;,]|$)|\$\d+(?:[\s;,)]|$)|[?=](?:[\s;,)']|$)|[en]'|(?:crypt|md5|sha1?|sha2|concat)\()`)
+	notSecret = regexp.MustCompile(`(?i)^(?:(?:null|expire|for|random|history|reuse|require|password|user|role)(?:[\s(;,]|$)|\$\d+(?:[\s;,)]|$)|[?=](?:[\s;,)']|$)|[en]'|(?:crypt|md5|sha1?|sha2|concat)\(['$?])`)
 )
 
 func mentionsSecret(text string) bool {
@@ -73,7 +92,9 @@ func mentionsSecret(text string) bool {
 	// The plain searches spare most texts the regular expressions, which are far slower.
 	return slices.ContainsFunc(secretWords, has) ||
 		has("@") && (has("://") || has("@tcp(") || has("@unix(")) && credentials.MatchString(text) ||
-		(has("create") || has("alter") || has("change")) && accountStatement.MatchString(text)
+		(has("create") || has("alter") || has("change")) && accountStatement.MatchString(text) ||
+		slices.ContainsFunc([]string{"pass", "pw", "secret", "token", "credential", "key"}, has) && secretName.MatchString(text) ||
+		has("program") && shellCommand.MatchString(text)
 }
 
 // bareSecrets hides the passwords that are not in a literal of their own.
@@ -84,6 +105,39 @@ func (m mask) bareSecrets(sql string) {
 	m.hideAfter(assignment, sql)
 	if accountStatement.MatchString(sql) {
 		m.hideAfter(accountClause, sql)
+	}
+	if clause := valuesClause.FindStringIndex(sql); clause != nil {
+		m.hideNamesInLists(sql, clause[1]-1)
+	}
+}
+
+// hideNamesInLists hides the names in parentheses from start on. In a row of VALUES, a name is a
+// value with the wrong quotes or none, as in ("bob", "hunter").
+func (m mask) hideNamesInLists(sql string, start int) {
+	depth := 0
+	for i := start; i < len(sql); {
+		end := i + 1
+		switch c := sql[i]; {
+		case m[i]:
+		case c == '(':
+			depth++
+		case c == ')':
+			depth = max(0, depth-1)
+		case depth == 0:
+		case c == '"', c == '`':
+			if end = quoted(sql, i, false); end < 0 {
+				end = len(sql)
+			}
+			m.hide(i, end)
+		case isWord(c):
+			end = wordEnd(sql, i)
+			word := strings.ToLower(sql[i:end])
+			parameter, function := c == '$' && strings.Trim(word[1:], "0123456789") == "", strings.HasPrefix(sql[end:], "(")
+			if !parameter && !function && word != "null" && word != "default" {
+				m.hide(i, end)
+			}
+		}
+		i = end
 	}
 }
 

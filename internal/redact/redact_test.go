@@ -93,6 +93,17 @@ func TestPasswordsGoHoweverTheyAreWritten(t *testing.T) {
 		`INSERT INTO users (name, password) VALUES ('bob', 'hunter')`,
 		`UPDATE mysql.user SET authentication_string = 'hunter'`,
 		`DELETE FROM t -- the password is hunter`,
+		`ALTER /* c */ ROLE bob PASWORD 'hunter'`,
+		`UPDATE users SET pass = 'hunter'`,
+		`UPDATE users SET user_pass = hunter`,
+		`UPDATE users SET password = md5(hunter)`,
+		`SET app.jwt_secret TO 'hunter'`,
+		`INSERT INTO logins (name, api_token) VALUES ('bob', 'hunter')`,
+		`INSERT INTO users (name, password) VALUES ("bob", "a) hunter")`,
+		"INSERT INTO users (name, password) VALUES ('ann', 'x'), (bob, `hunter`)",
+		`INSERT INTO users (name, password) VALUES (bob, md5(hunter))`,
+		`INSERT INTO logins (pw, name) VALUES ('hunter', 'bob')`,
+		`COPY t FROM PROGRAM 'curl -u bob:hunter h'`,
 	} {
 		for _, dialect := range []string{"postgres", "mysql"} {
 			for _, rule := range []string{"write", "parse"} {
@@ -107,12 +118,15 @@ func TestPasswordsGoHoweverTheyAreWritten(t *testing.T) {
 
 func TestRefusalsKeepWhatIsNoSecret(t *testing.T) {
 	for sql, want := range map[string]string{
-		`DELETE FROM secrets WHERE note = 'see https://example.com/a@b'`: "",
-		`SELECT usename, passwd FROM pg_shadow`:                          "",
-		`SELECT password FROM users`:                                     "",
-		`ALTER ROLE bob PASSWORD NULL`:                                   "",
-		`CREATE ROLE bob PASSWORD 'x' SUPERUSER`:                         `CREATE ROLE bob PASSWORD ? SUPERUSER`,
-		`ALTER ROLE bob PASSWORD x; DROP TABLE t`:                        `ALTER ROLE bob PASSWORD ?; DROP TABLE t`,
+		`DELETE FROM secrets WHERE note = 'see https://example.com/a@b'`:          "",
+		`SELECT usename, passwd FROM pg_shadow`:                                   "",
+		`SELECT secret, max(token) FROM secrets WHERE id = 5`:                     "",
+		`UPDATE t SET passed = 1, tokens = 2, bypass = 3`:                         "",
+		`INSERT INTO u (a, password) VALUES (NULL, $1), (now(), 'x') RETURNING a`: `INSERT INTO u (a, password) VALUES (NULL, $1), (now(), ?) RETURNING a`,
+		`SELECT password FROM users`:                                              "",
+		`ALTER ROLE bob PASSWORD NULL`:                                            "",
+		`CREATE ROLE bob PASSWORD 'x' SUPERUSER`:                                  `CREATE ROLE bob PASSWORD ? SUPERUSER`,
+		`ALTER ROLE bob PASSWORD x; DROP TABLE t`:                                 `ALTER ROLE bob PASSWORD ?; DROP TABLE t`,
 	} {
 		got, _, found := Secrets(Call{SQL: sql, Dialect: "postgres", Rule: "write"})
 		if found != (want != "") || found && got != want {
@@ -121,6 +135,25 @@ func TestRefusalsKeepWhatIsNoSecret(t *testing.T) {
 	}
 	if _, _, found := Secrets(Call{SQL: "SELECT f($1)", Params: []string{"host=h password=x"}, Rule: "function"}); !found {
 		t.Error("a password in a parameter was not noticed")
+	}
+}
+
+func TestOnlyAFingerprintThatMayHoldAValueIsReplaced(t *testing.T) {
+	for _, c := range []struct {
+		rule, sql string
+		kept      bool
+	}{
+		{"", "SELECT 'a' AS password", true},
+		{"write", "DELETE FROM t WHERE a = 'b'", true},
+		{"write", "UPDATE u SET password = hunter", false},
+		{"parse", "SELECT * FROM t WHERE a = ann@example.com x", false},
+	} {
+		call := Call{SQL: c.sql, Dialect: "postgres", Rule: c.rule}
+		clean, _ := Literals(call)
+		one, other := Fingerprint(call, clean, "one"), Fingerprint(call, clean, "other")
+		if c.kept && one != "one" || !c.kept && one != other {
+			t.Errorf("%q gave %q and %q", c.sql, one, other)
+		}
 	}
 }
 

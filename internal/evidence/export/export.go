@@ -91,6 +91,7 @@ func Redact(call *evidence.Call) {
 		}
 	}
 	call.SQL, call.Error = redact.Literals(values)
+	call.Fingerprint = redact.Fingerprint(values, call.SQL, call.Fingerprint)
 	call.Params = slices.Repeat([]logfile.Param{{Text: redact.Mark}}, len(call.Params))
 	call.Redacted = "literals"
 }
