@@ -185,7 +185,7 @@ func (l *Log) resume(snapshot *logfile.Snapshot) (incident []byte, err error) {
 			sealed = head.Is(logfile.KindCheckpoint)
 		}
 	}
-	summary := verifier.Finish()
+	summary := verifier.FinishAfterCrash()
 	if summary.Damage != nil {
 		return nil, fmt.Errorf("it is damaged at %w", summary.Damage)
 	}

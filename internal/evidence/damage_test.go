@@ -144,6 +144,35 @@ func TestCheckpointKeptElsewhereExposesRollbackAndRewriting(t *testing.T) {
 	}
 }
 
+func TestHistoryCannotPassForTheUnsignedEndOfACrash(t *testing.T) {
+	later := time.Now() // long after the last signature, as on a gateway that was idle
+	for _, c := range []struct {
+		name    string
+		offsets []time.Duration
+		passes  bool
+	}{
+		{"a crash", []time.Duration{0, time.Second}, true},
+		{"an hour of calls", []time.Duration{0, time.Hour}, false},
+		{"the same, with the last one backdated", []time.Duration{0, time.Hour, 0}, false},
+	} {
+		dir := threeFiles(t)
+		check(t, rewrite(pathOf(dir, 22), func(lines [][]byte) [][]byte {
+			for i, offset := range c.offsets {
+				lines = append(lines, logfile.AppendLine(nil, int64(33+i), later.Add(offset), logfile.AppendKind(nil, logfile.KindIntent)))
+			}
+			return lines
+		}))
+		got := damageOf(dir, logfile.Trust{})
+		if (got == nil) != c.passes || got != nil && (got.Kind != logfile.Unprovable || got.Record != 33) {
+			t.Errorf("%s: got %v", c.name, got)
+		}
+		check(t, open(t, dir, audit.Options{}).Close())
+		if log := must(Verify(dir)); log.Recoveries != 1 {
+			t.Errorf("%s: the next start noted %d recoveries", c.name, log.Recoveries)
+		}
+	}
+}
+
 func TestCheckpointFromBeforeRetentionProvesNothing(t *testing.T) {
 	kept := must(logfile.ReadCheckpoint("testdata/format-1/expired-checkpoint"))
 	if got := damageOf("testdata/format-1", logfile.Trust{Checkpoint: kept}); got == nil || got.Kind != logfile.Unprovable {

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"time"
 
 	"golang.org/x/mod/sumdb/note"
 )
@@ -79,6 +80,8 @@ type Verifier struct {
 	file    int
 	line    int64
 	latest  []byte
+	// The earliest and latest times of the records that no checkpoint covers, checkpoints aside.
+	unsignedFrom, unsignedTo []byte
 	// Retention has announced the removal of all before this record. An announcement counts only once
 	// it is signed, or anyone who can append a line could excuse a removal.
 	announced, retained int64
@@ -209,6 +212,14 @@ func (v *Verifier) accept(head *Head, line []byte) {
 	if bytes.Compare(head.Time, v.latest) > 0 {
 		v.latest = append(v.latest[:0], head.Time...)
 	}
+	if !head.Is(KindCheckpoint) {
+		if len(v.unsignedFrom) == 0 || bytes.Compare(head.Time, v.unsignedFrom) < 0 {
+			v.unsignedFrom = append(v.unsignedFrom[:0], head.Time...)
+		}
+		if bytes.Compare(head.Time, v.unsignedTo) > 0 {
+			v.unsignedTo = append(v.unsignedTo[:0], head.Time...)
+		}
+	}
 	v.Tree.Add(line)
 	v.compareAwaited()
 }
@@ -258,6 +269,7 @@ func (v *Verifier) compare(checkpoint Checkpoint, name string) {
 		v.rewritten(name)
 	} else if v.Damage == nil {
 		v.Signed, v.retained = checkpoint.Size, v.announced
+		v.unsignedFrom, v.unsignedTo = v.unsignedFrom[:0], v.unsignedTo[:0]
 	}
 }
 
@@ -269,8 +281,27 @@ func (v *Verifier) rewritten(witness string) {
 		v.Tree.size-1, witness, first)
 }
 
-// Finish is called after the last line, and returns the result.
+// maxUnsigned is the longest time that the unsigned end may span. A gateway signs every second.
+const maxUnsigned = time.Minute
+
+// Finish is called after the last line, and returns the result. It bounds the unsigned end, or anyone
+// could take the signatures out of a log, change it, and have it pass for the end of a crash.
 func (v *Verifier) Finish() Summary {
+	v.FinishAfterCrash()
+	if len(v.unsignedFrom) > 0 {
+		from, fromErr := time.Parse(TimeLayout, string(v.unsignedFrom))
+		to, toErr := time.Parse(TimeLayout, string(v.unsignedTo))
+		if fromErr != nil || toErr != nil || to.Sub(from) > maxUnsigned {
+			v.damaged(Unprovable, v.Signed, "the last %d records run from %s to %s with no signature, although a gateway signs every second: "+
+				"the signatures were removed, or else its clock jumped or its disk stalled", v.End-v.Signed, v.unsignedFrom, v.unsignedTo)
+		}
+	}
+	return v.Summary
+}
+
+// FinishAfterCrash is Finish with no bound on the unsigned end, since a clock that jumped just before
+// a crash must not keep the gateway from starting.
+func (v *Verifier) FinishAfterCrash() Summary {
 	if v.file < len(v.files)-1 {
 		empty := v.files[v.file+1]
 		v.damaged(Truncated, empty.First, "%s is empty", filepath.Base(empty.Path))
