@@ -55,7 +55,7 @@ func appendCells(dst []byte, cells ...string) []byte {
 		if dst = append(dst, ','); text == "" {
 			continue
 		}
-		text = cut(visible(cut(text, maxCell), true), maxCell+100)
+		text = cut(spaceFormulas(visible(cut(text, maxCell), true)), maxCell+100)
 		if dst = append(dst, '"'); startsFormula(text) {
 			dst = append(dst, '\'')
 		}
@@ -70,9 +70,31 @@ func appendCells(dst []byte, cells ...string) []byte {
 	return dst
 }
 
-// startsFormula looks past white space, which some spreadsheets trim, and knows the full-width signs,
-// which East Asian editions of Excel accept.
+// formulaSigns includes the full-width ones, which East Asian editions of Excel accept.
+const formulaSigns = "=+-@＝＋－＠"
+
+// startsFormula looks past white space, which some spreadsheets trim.
 func startsFormula(text string) bool {
 	first, _ := utf8.DecodeRuneInString(strings.TrimLeftFunc(text, unicode.IsSpace))
-	return text[0] == '\t' || text[0] == '\r' || strings.ContainsRune("=+-@＝＋－＠", first)
+	return text[0] == '\t' || text[0] == '\r' || strings.ContainsRune(formulaSigns, first)
+}
+
+// spaceFormulas puts a space before what would begin a formula if the cell were split. Where the list
+// separator is a semicolon, as in much of Europe, Excel does not see these quotes as a cell's, and
+// begins a new cell at each semicolon and line break inside them.
+func spaceFormulas(text string) string {
+	var out []byte
+	start := 0
+	for i := range len(text) {
+		if c := text[i]; c != ';' && c != '\n' && c != '\r' {
+			continue
+		}
+		if next, _ := utf8.DecodeRuneInString(strings.TrimLeft(text[i+1:], `"`)); strings.ContainsRune(formulaSigns, next) {
+			out, start = append(append(out, text[start:i+1]...), ' '), i+1
+		}
+	}
+	if out == nil {
+		return text
+	}
+	return string(out) + text[start:]
 }

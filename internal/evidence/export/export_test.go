@@ -120,8 +120,9 @@ func TestJSONLinesAndCSVHoldTheSameFields(t *testing.T) {
 func TestCellsStayText(t *testing.T) {
 	for text, want := range map[string]string{
 		`=HYPERLINK("a","b")`: `'=HYPERLINK("a","b")`, "+1": "'+1", "-- c\nSELECT 1": "'-- c\nSELECT 1", "@SUM(1)": "'@SUM(1)",
-		"\t=1": "'\t=1", " \n=1": "' \n=1", "＝1": "'＝1", "\x00=1\x1b": `\x00=1\x1b`, "a,\"b\"\né=": "a,\"b\"\né=",
-		strings.Repeat("é", 20000): strings.Repeat("é", 16000) + "… [8000 more bytes]",
+		"\t=1": "'\t=1", " \n=1": "' \n =1", "＝1": "'＝1", "\x00=1\x1b": `\x00=1\x1b`, "a,\"b\"\né=": "a,\"b\"\né=",
+		"SELECT 1;=1+1;\r\n-- c\n@a;\"+b; c": "SELECT 1; =1+1;\n -- c\n @a; \"+b; c",
+		strings.Repeat("é", 20000):           strings.Repeat("é", 16000) + "… [8000 more bytes]",
 	} {
 		rows := must(csv.NewReader(strings.NewReader(exported(t, logOf(t, text), Options{Format: "csv"}))).ReadAll())
 		if got := rows[1][9]; got != want {
@@ -173,7 +174,7 @@ func TestRedactionAppliesToEveryFormat(t *testing.T) {
 	for _, sql := range []string{"SELECT 'hidden\xff', $1", "SELECT $1, 'hidden " + strings.Repeat("hidden ", 500) + "'"} {
 		intent := audit.Intent{SQL: sql, Params: []audit.Param{{Text: "hidden"}}}
 		log.Finish(must(log.Intend(intent)), audit.Outcome{Result: audit.Failed, Error: "bad value hidden"})
-		intent.Rule, intent.Error, intent.SQL = "parse", `near "hidden"`, sql+" 'hidden"
+		intent.Rule, intent.Error, intent.SQL, intent.Fingerprint = "parse", `near "hidden"`, sql+" 'hidden", "of hidden"
 		must(log.Intend(intent))
 	}
 	defer log.Close()
