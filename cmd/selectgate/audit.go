@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/evidence"
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
 )
@@ -44,6 +45,7 @@ func logFlags(cmd *cobra.Command) func() (string, error) {
 func filterFlags(cmd *cobra.Command, period bool) func(events bool) (evidence.Filter, error) {
 	var filter evidence.Filter
 	var since, until string
+	var tables []string
 	flags := cmd.Flags()
 	if period {
 		flags.StringVar(&since, "since", "", "from `TIME`: a date in UTC, RFC 3339 with its zone, or an age such as 24h or 90d")
@@ -53,7 +55,7 @@ func filterFlags(cmd *cobra.Command, period bool) func(events bool) (evidence.Fi
 	flags.StringArrayVar(&filter.Principals, "principal", nil, "only on behalf of `WHO`")
 	flags.StringArrayVar(&filter.Databases, "database", nil, "only the database `KEY`")
 	flags.StringArrayVar(&filter.Sessions, "session", nil, "only the session `ID`")
-	flags.StringArrayVar(&filter.Tables, "table", nil, "only calls that name `TABLE`: orders, public.orders or public.*")
+	flags.StringArrayVar(&tables, "table", nil, "only calls that name a table matching `PATTERN`: orders, public.orders or public.report_*")
 	flags.StringVar(&filter.Verdict, "verdict", "", "only calls whose `VERDICT` is allowed, or refused")
 	flags.BoolVar(&filter.Prepares, "prepares", false, "add the statements that were prepared without an error")
 	return func(events bool) (_ evidence.Filter, err error) {
@@ -67,6 +69,13 @@ func filterFlags(cmd *cobra.Command, period bool) func(events bool) (evidence.Fi
 			if filter.Until, err = evidence.ParseTime(until, now, true); err != nil {
 				return filter, usagef("--until: %w", err)
 			}
+		}
+		for _, text := range tables {
+			pattern, err := classify.ParsePattern(text)
+			if err != nil {
+				return filter, usagef("--table: %w", err)
+			}
+			filter.Tables = append(filter.Tables, pattern)
 		}
 		switch {
 		case flags.Changed("verdict") && filter.Verdict != evidence.Allowed && filter.Verdict != evidence.Refused:

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -39,12 +40,16 @@ func auditExportCommand() *cobra.Command {
 	var job auditExport
 	stateDir, filter, flags := logFlags(cmd), filterFlags(cmd, true), cmd.Flags()
 	flags.StringVar(&job.Format, "format", "jsonl", "the `FORMAT`: "+strings.Join(export.Formats, ", "))
-	flags.StringVarP(&job.output, "output", "o", "", "write to `FILE`, not to standard output")
+	flags.StringVarP(&job.output, "output", "o", "", "write to `FILE`, not to standard output; a name such as q1.csv sets the default format")
 	flags.StringVar(&job.bundle, "bundle", "", "write the stored records, their proofs and a signed checkpoint to `FILE`")
 	flags.BoolVar(&job.Events, "events", false, "export logins, configuration changes and operators' actions in place of calls")
 	flags.BoolVar(&job.Redact, "redact", false, "remove literals and parameters")
 	asJSON := flags.Bool("json", false, "the same as --format jsonl")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		named := strings.ToLower(strings.TrimPrefix(filepath.Ext(job.output), "."))
+		if !flags.Changed("format") && !*asJSON && slices.Contains(export.Formats, named) {
+			job.Format = named
+		}
 		switch bundling := flags.Changed("bundle"); {
 		case !slices.Contains(export.Formats, job.Format):
 			return usagef("--format is one of %s, not %q", strings.Join(export.Formats, ", "), job.Format)

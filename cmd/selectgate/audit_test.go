@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"go.uber.org/zap"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/selectgate/selectgate/audit"
 	"github.com/selectgate/selectgate/internal/admin"
@@ -79,11 +81,24 @@ func TestAuditExportSelects(t *testing.T) {
 	}
 }
 
+func TestAuditExportTakesItsFormatFromTheFilesName(t *testing.T) {
+	dir, run := auditFixture(t)
+	for _, c := range []struct{ name, flags, start string }{
+		{"a.html", "", "<!DOCTYPE"}, {"b.CSV", "", "\ufefftime,"}, {"c.txt", "", `{"time"`}, {"d.csv", "--format jsonl", `{"time"`},
+	} {
+		run(0, "export --output DIR/"+c.name+" "+c.flags)
+		if got, err := os.ReadFile(filepath.Join(dir, c.name)); !strings.HasPrefix(string(got), c.start) {
+			t.Errorf("%s %s begins %.20q: %v", c.name, c.flags, got, err)
+		}
+	}
+}
+
 func TestAuditWrongUsageNamesTheFix(t *testing.T) {
 	_, run := auditFixture(t)
 	run(2, "export --format xml", "jsonl, csv, ocsf, html")
 	run(2, "export --since 30", "24h")
 	run(2, "export --since 2026-02-01 --until 2026-01-01", "not before")
+	run(2, "export --table orders,items", "comma")
 	run(2, "export --verdict denied", "allowed or refused")
 	run(2, "export --events --table orders", "--events")
 	run(2, "export --bundle DIR/b --redact", "audit.literals")
@@ -109,6 +124,25 @@ func TestAuditBundleVerifiesWithOnlyTheKey(t *testing.T) {
 	run(0, "verify --bundle DIR/some --key "+key, "1 call", "proves what is in it, not that nothing was left out")
 	run(0, "verify --bundle DIR/events --key DIR/pub --json", `"complete": false`)
 	run(1, "verify --bundle DIR/pub --key DIR/pub", "DAMAGED")
+}
+
+func TestAuditTakesFilesThatHaveBeenThroughWindows(t *testing.T) {
+	dir, run := auditFixture(t)
+	crlf := func(text string) string { return strings.ReplaceAll(text, "\n", "\r\n") }
+	for _, encoding := range []encoding.Encoding{unicode.UTF8BOM, unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)} {
+		for _, flag := range []string{"", " --json"} {
+			for _, command := range []string{"key", "checkpoint"} {
+				text, err := encoding.NewEncoder().String(crlf(run(0, command+flag)))
+				if err != nil {
+					t.Fatal(err)
+				}
+				auditWrite(t, filepath.Join(dir, command), text)
+			}
+			run(0, "verify --key DIR/key --checkpoint DIR/checkpoint", "extends the checkpoint")
+		}
+	}
+	auditWrite(t, filepath.Join(dir, "mailed"), crlf(run(0, "export --bundle -")))
+	run(1, "verify --bundle DIR/mailed --key DIR/key", "CRLF")
 }
 
 func TestAuditDamageGivesStatus1(t *testing.T) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -61,8 +62,12 @@ func auditVerifyCommand() *cobra.Command {
 
 func readPublicKey(arg string) (text string, key note.Verifier, err error) {
 	text = strings.TrimSpace(arg)
-	if content, err := logfile.ReadSmall(arg); err == nil {
-		text = strings.TrimSpace(strings.TrimPrefix(content, "\ufeff"))
+	if content, err := logfile.ReadKept(arg); err == nil {
+		text = content
+	}
+	var printed struct{ Key string }
+	if json.Unmarshal([]byte(text), &printed) == nil {
+		text = printed.Key
 	}
 	if key, err = note.NewVerifier(text); err != nil {
 		// The argument is not repeated, since it may be the private key.

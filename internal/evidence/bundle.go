@@ -2,6 +2,7 @@ package evidence
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -222,6 +223,8 @@ func VerifyBundle(ctx context.Context, in io.Reader, key note.Verifier) (BundleS
 			return BundleSummary{}, fmt.Errorf("reading the bundle: %w", err)
 		case torn:
 			err = errors.New("it is cut short")
+		case bytes.HasSuffix(line, []byte("\r")):
+			err = errors.New("it ends in CRLF, as after a transfer as text; send the bundle again in an archive")
 		case !logfile.Intact(line):
 			err = errors.New("it does not match its checksum, so it was edited or is not part of a bundle")
 		case number == 1:

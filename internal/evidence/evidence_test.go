@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/selectgate/selectgate/audit"
+	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
 )
 
@@ -52,6 +53,7 @@ func texts(calls []Call) string {
 }
 
 func TestFilters(t *testing.T) {
+	table := func(text string) Filter { return Filter{Tables: []classify.Pattern{must(classify.ParsePattern(text))}} }
 	synctest.Test(t, func(t *testing.T) {
 		dir, start := t.TempDir(), time.Now()
 		wren := audit.Actor{Agent: "wren", Principal: "sales", Database: "shop", Session: "s1"}
@@ -82,9 +84,11 @@ func TestFilters(t *testing.T) {
 			{Filter{Principals: []string{"ops"}}, "costly misprepared"},
 			{Filter{Databases: []string{"shop"}, Sessions: []string{"s2"}}, ""},
 			{Filter{Sessions: []string{"s1"}}, "a b"},
-			{Filter{Tables: []string{"orders"}}, "a costly"},
-			{Filter{Tables: []string{"public.items"}}, "b"},
-			{Filter{Tables: []string{"public.*"}}, "a b"},
+			{table("orders"), "a costly"},
+			{table("public.items"), "b"},
+			{table("public.*"), "a b"},
+			{table("*.ord*"), "a costly"},
+			{table(`"public"."Items"`), "b"},
 			{Filter{Since: start.Add(time.Hour), Until: start.Add(2 * time.Hour)}, "b"},
 			{Filter{Since: start.Add(time.Hour + time.Microsecond)}, "costly misprepared"},
 			{Filter{Since: start.Add(99 * time.Hour)}, ""},

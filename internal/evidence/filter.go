@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
 )
 
@@ -15,9 +16,8 @@ type Filter struct {
 	// Since is inclusive and Until is exclusive. A zero time sets no bound.
 	Since, Until                            time.Time
 	Agents, Principals, Databases, Sessions []string
-	// Tables are names, with or without their schema, in any case. "schema.*" is a whole schema.
-	Tables  []string
-	Verdict string
+	Tables                                  []classify.Pattern
+	Verdict                                 string
 	// Prepares adds the statements that were prepared without an error. They are not calls.
 	Prepares bool
 }
@@ -37,14 +37,12 @@ func (f *Filter) selectsIntent(call *Call) bool {
 	return f.selects(call.Time, &call.Actor) && (len(f.Tables) == 0 || slices.ContainsFunc(call.Tables, f.selectsTable))
 }
 
-func (f *Filter) selectsTable(table string) bool {
-	schema, name, qualified := strings.Cut(table, ".")
-	return slices.ContainsFunc(f.Tables, func(want string) bool {
-		if wantSchema, ok := strings.CutSuffix(want, ".*"); ok {
-			return qualified && strings.EqualFold(wantSchema, schema)
-		}
-		return strings.EqualFold(want, table) || qualified && strings.EqualFold(want, name)
-	})
+func (f *Filter) selectsTable(stored string) bool {
+	table := classify.Table{Name: stored}
+	if schema, name, qualified := strings.Cut(stored, "."); qualified {
+		table = classify.Table{Schema: schema, Name: name}
+	}
+	return slices.ContainsFunc(f.Tables, func(want classify.Pattern) bool { return want.Matches(table) })
 }
 
 func (f *Filter) selectsOutcome(call *Call) bool {
@@ -53,7 +51,10 @@ func (f *Filter) selectsOutcome(call *Call) bool {
 
 // String describes the filter in words, with times in UTC.
 func (f *Filter) String() string {
-	var parts []string
+	var parts, tables []string
+	for _, pattern := range f.Tables {
+		tables = append(tables, pattern.String())
+	}
 	if !f.Since.IsZero() {
 		parts = append(parts, "from "+f.Since.UTC().Format(time.RFC3339))
 	}
@@ -63,7 +64,7 @@ func (f *Filter) String() string {
 	for _, list := range []struct {
 		name  string
 		items []string
-	}{{"agent", f.Agents}, {"principal", f.Principals}, {"database", f.Databases}, {"session", f.Sessions}, {"table", f.Tables}} {
+	}{{"agent", f.Agents}, {"principal", f.Principals}, {"database", f.Databases}, {"session", f.Sessions}, {"table", tables}} {
 		if len(list.items) > 0 {
 			parts = append(parts, list.name+" "+strings.Join(list.items, " or "))
 		}

@@ -12,6 +12,8 @@ import (
 
 	"golang.org/x/mod/sumdb/note"
 	"golang.org/x/mod/sumdb/tlog"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // A Tree is the right edge of an RFC 6962 Merkle tree: enough to extend it and to compute its root.
@@ -125,14 +127,23 @@ func OpenCheckpoint(signed string, key note.Verifier) (Checkpoint, error) {
 	return Checkpoint{Origin: lines[0], Size: int64(size), Root: root, Time: when, Note: signed}, nil
 }
 
-// ReadCheckpoint reads a checkpoint that was kept elsewhere, as a note or as JSON, and undoes what
-// mail, editors and shells do to the ends of its lines. It does not check the signature.
-func ReadCheckpoint(path string) (string, error) {
+// ReadKept reads a key or a checkpoint that was kept elsewhere, and undoes what mail, editors and
+// shells do to its encoding and the ends of its lines. Windows PowerShell's > writes UTF-16.
+func ReadKept(path string) (string, error) {
 	text, err := ReadSmall(path)
+	if err == nil {
+		text, _, err = transform.String(unicode.BOMOverride(transform.Nop), text)
+	}
+	return strings.TrimSpace(strings.ReplaceAll(text, "\r\n", "\n")), err
+}
+
+// ReadCheckpoint reads a checkpoint that was kept elsewhere, as a note or as JSON. It does not check
+// the signature.
+func ReadCheckpoint(path string) (string, error) {
+	text, err := ReadKept(path)
 	if err != nil {
 		return "", err
 	}
-	text = strings.TrimSpace(strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r\n", "\n"))
 	var printed Checkpoint
 	if json.Unmarshal([]byte(text), &printed) == nil {
 		text = strings.TrimSpace(printed.Note)
