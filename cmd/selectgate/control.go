@@ -201,7 +201,9 @@ func reloadCommand() *cobra.Command {
 	})
 	c.RunE = func(*cobra.Command, []string) error {
 		answer, err := c.do(admin.Request{Action: admin.Reload})
-		switch {
+		switch _, badConfig := errors.AsType[admin.ConfigError](err); {
+		case badConfig:
+			return usagef("the old configuration stays in force: %w", err)
 		case err != nil:
 			return err
 		case c.json:

@@ -91,4 +91,8 @@ func TestControlCommandsStoppedAndRunning(t *testing.T) {
 		{"agent token bob", `Expires: `},
 		{"reload", `Reloaded`},
 	})
+	if err := os.WriteFile(path, []byte(text+"limits: {max_rows: 0}\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	runControlSteps(t, path, []controlStep{{"reload", `exit 2: the old configuration stays in force: .*:4: limits.max_rows`}})
 }

@@ -19,6 +19,8 @@ import (
 type Answer struct {
 	// Error is turned into an error by Send.
 	Error string `json:"error,omitempty"`
+	// BadConfig makes that error a ConfigError.
+	BadConfig bool `json:"bad_config,omitempty"`
 	// Stopped is set if the gateway is not running, and the command did the work itself.
 	Stopped bool `json:"-"`
 
@@ -33,6 +35,13 @@ type Answer struct {
 	Login    Login                       `json:"login"`    // Issue
 	Usage    budget.Usage                `json:"usage"`    // EndProbe
 }
+
+// A ConfigError is the failure of a reload that is the fault of the configuration.
+type ConfigError struct{ Err error }
+
+func (e ConfigError) Error() string { return e.Err.Error() }
+
+func (e ConfigError) Unwrap() error { return e.Err }
 
 // A Login is a new password, which is shown once. The JSON names are those of `agent token --json`.
 type Login struct {

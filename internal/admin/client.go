@@ -47,7 +47,9 @@ func Send(ctx context.Context, stateDir string, request Request) (*Answer, error
 	if err := json.NewDecoder(io.LimitReader(conn, maxAnswerBytes)).Decode(&answer); err != nil {
 		return nil, fmt.Errorf("the gateway did not answer, so the command may or may not have taken effect: %w", errors.Join(sendErr, err))
 	}
-	if answer.Error != "" {
+	if answer.BadConfig {
+		return nil, ConfigError{errors.New(answer.Error)}
+	} else if answer.Error != "" {
 		return nil, errors.New(answer.Error)
 	}
 	return &answer, nil

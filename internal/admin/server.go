@@ -129,6 +129,7 @@ func (s *Server) serve(ctx context.Context, conn *net.UnixConn) {
 	answer, err := s.answer(conn)
 	if err != nil {
 		answer = Answer{Error: err.Error()}
+		_, answer.BadConfig = errors.AsType[ConfigError](err)
 	}
 	_ = conn.SetWriteDeadline(time.Now().Add(transferTimeout))
 	_ = json.NewEncoder(conn).Encode(answer) // a command that has left cannot be told

@@ -8,6 +8,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/selectgate/selectgate/audit"
+	"github.com/selectgate/selectgate/internal/admin"
 	"github.com/selectgate/selectgate/internal/config"
 )
 
@@ -18,7 +19,9 @@ func (s *Server) Reload(operator string) error {
 	defer s.reloading.Unlock()
 	old := s.gate.Config()
 	cfg, certificate, err := reread(old)
-	if err == nil {
+	if err != nil {
+		err = admin.ConfigError{Err: err}
+	} else {
 		event := audit.Event{Type: "reload", Operator: operator, Policy: cfg.Hash, Details: map[string]string{"previous_policy": old.Hash}}
 		if err = s.audit.Event(event); err == nil {
 			err = s.gate.Configure(cfg)
