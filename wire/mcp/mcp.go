@@ -108,6 +108,7 @@ func (s *server) connected(ctx context.Context, work func(connection) error) err
 func addTool[In, Out any](serving context.Context, tools *sdk.Server, tool sdk.Tool, run func(context.Context, In) (*Out, error)) error {
 	options := &jsonschema.ForOptions{TypeSchemas: map[reflect.Type]*jsonschema.Schema{
 		reflect.TypeFor[value](): {Types: []string{"string", "number", "boolean", "null"}},
+		reflect.TypeFor[count](): {Type: "integer"},
 	}}
 	var inErr, outErr error
 	tool.InputSchema, inErr = jsonschema.For[In](options)

@@ -146,6 +146,7 @@ func TestFourToolsAreOfferedAndAllAreMarkedReadOnly(t *testing.T) {
 		{"query", `{"query": "SELECT 1"}`, `unknown field "query"`},
 		{"query", `{"sql": 1}`, "do not fit"},
 		{"query", statement("SELECT 1", `"max_rows": 1001`), "from 1 to 1000"},
+		{"query", statement("SELECT 1", `"max_rows": 0.5`), "from 1 to 1000"},
 		{"query", statement("SELECT $1", `"params": [[1]]`), "parameter 1 is a list"},
 		{"query", statement("SELECT 1\x00; SELECT 2"), "NUL"},
 		{"query", statement("COPY orders TO STDOUT"), "send the SELECT"},
@@ -202,6 +203,7 @@ func TestAResultSaysWhatItLeavesOut(t *testing.T) {
 			{"a LIMIT of its own", statement(manyRows + " WHERE a.id > 0 LIMIT 15000"), 100, true, "only the first 100 are shown"},
 			{"exactly as many as asked for", statement("SELECT id FROM orders", `"max_rows": 30`), 30, false, ""},
 			{"one more than asked for", statement("SELECT id FROM orders", `"max_rows": 29`), 29, true, "only the first 29"},
+			{"a count written as a float", statement("SELECT id FROM orders", `"max_rows": 5.0`), 5, true, "only the first 5"},
 			{"wide rows", statement("SELECT repeat('x', 1500) FROM orders"), 16, true, "only the first 16 fit"},
 			{"a long value", statement("SELECT concat('x', repeat('é', 50000))"), 1, false, "Values shortened to 2000 bytes: 1"},
 		} {

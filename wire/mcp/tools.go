@@ -68,9 +68,12 @@ type statement struct {
 	Params []value `json:"params,omitempty" jsonschema:"the values of its placeholders, in order; give a decimal or a very large integer as a string"`
 }
 
+// A count is an integer of JSON Schema, which some clients write as 5.0.
+type count float64
+
 type queryArguments struct {
 	statement
-	MaxRows int `json:"max_rows,omitempty" jsonschema:"the most rows to return: 100 by default, at most 1000"`
+	MaxRows count `json:"max_rows,omitempty" jsonschema:"the most rows to return: 100 by default, at most 1000"`
 }
 
 type queryResult struct {
@@ -82,10 +85,10 @@ type queryResult struct {
 }
 
 func (s *server) query(ctx context.Context, arguments queryArguments) (*queryResult, error) {
-	if arguments.MaxRows < 0 || arguments.MaxRows > mostRows {
+	if n := arguments.MaxRows; n < 0 || n > mostRows || n != count(int(n)) {
 		return nil, fmt.Errorf("max_rows is from 1 to %d; for more, aggregate, or page with ORDER BY and OFFSET", mostRows)
 	}
-	return s.run(ctx, "", arguments.statement, cmp.Or(arguments.MaxRows, defaultRows))
+	return s.run(ctx, "", arguments.statement, cmp.Or(int(arguments.MaxRows), defaultRows))
 }
 
 func (s *server) explain(ctx context.Context, arguments statement) (*queryResult, error) {
