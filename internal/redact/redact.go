@@ -73,8 +73,8 @@ var (
 	accountStatement = regexp.MustCompile(`(?is)\b(?:(?:create|alter)(?:\s|/\*.*?\*/)+(?:or\s+replace\s+)?(?:user|role|group|login|server|subscription)|set\s+password|change\s+(?:master|replication))\b`)
 	// These names are too common to count everywhere, as in DELETE FROM secrets, so only where they are given a value.
 	secretName = regexp.MustCompile("(?i)(?:\\b|_)(?:pass|pw|passcode|secret|token|credentials?|apikey|private_key)(?:_hash)?[\"`]?\\s*(?:=|:=|\\bto\\b|(?:,[^()]*)?\\)\\s*values?\\b)")
-	// A shell command can hold a password in any form, as in curl -u user:password.
-	shellCommand = regexp.MustCompile(`(?i)\b(?:from|to)\s+program\s*(?:e?'|\$)`)
+	// A shell command's arguments can hold a password in any form, as in curl -u user:password.
+	shellCommand = regexp.MustCompile(`(?i)\b(?:from|to)\s+program\s*(?:e?'[^']*\s|\$)`)
 	valuesClause = regexp.MustCompile(`(?i)\bvalues?\s*\(`)
 	// user:password@host in a URL, or in the form that Go's MySQL driver takes.
 	credentials = regexp.MustCompile(`://[^\s/:]*:(\S+)@|\w:([^\s'"]+)@(?:tcp|unix)\(`)

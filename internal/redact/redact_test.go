@@ -121,6 +121,7 @@ func TestRefusalsKeepWhatIsNoSecret(t *testing.T) {
 		`DELETE FROM secrets WHERE note = 'see https://example.com/a@b'`:          "",
 		`SELECT usename, passwd FROM pg_shadow`:                                   "",
 		`SELECT secret, max(token) FROM secrets WHERE id = 5`:                     "",
+		`COPY t TO PROGRAM 'true'`:                                                "",
 		`UPDATE t SET passed = 1, tokens = 2, bypass = 3`:                         "",
 		`INSERT INTO u (a, password) VALUES (NULL, $1), (now(), 'x') RETURNING a`: `INSERT INTO u (a, password) VALUES (NULL, $1), (now(), ?) RETURNING a`,
 		`SELECT password FROM users`:                                              "",
