@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/evidence/export"
@@ -93,6 +94,7 @@ func Run(ctx context.Context, cfg *config.Config, only *config.Agent) Report {
 	}
 	running, inForce := checkRunning(ctx, cfg)
 	report := Report{running, checkCeilings(), checkFailClosed(), checkConfigFile(cfg), checkStateDir(cfg.StateDir), checkSpace(cfg.StateDir), checkLog(ctx, cfg.StateDir)}
+	report = append(report, checkShipping(cfg, time.Now())...)
 	for _, name := range agents {
 		report = append(report, examineAgent(cfg.Agents[name], inForce)...)
 	}
