@@ -93,7 +93,8 @@ func raise(conditions []condition) string {
 	case len(conditions) == 0:
 		return "SET SESSION completion_type = 0"
 	case len(conditions) > 1 && at < 0:
-		return "DO CAST('x' AS SIGNED)" + strings.Repeat(", CAST('x' AS SIGNED)", len(conditions)-1)
+		// Each cast warns and gives 0. A DO would change what FOUND_ROWS() says.
+		return "SET SESSION completion_type = GREATEST(0" + strings.Repeat(", CAST('x' AS SIGNED)", len(conditions)) + ")"
 	}
 	state := "01000"
 	if at >= 0 {
