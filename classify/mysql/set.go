@@ -30,7 +30,7 @@ func (j *judge) set(ts tokens) (classify.Statement, *classify.Refusal) {
 			forwarded = append(forwarded, j.text(item...))
 		}
 		if len(a.value) > 1 || a.value.at(0).Kind == lex.Param {
-			computed = append(computed, j.text(a.value...))
+			computed = append(computed, j.plan(a.value))
 		}
 	}
 	if len(forwarded) > 0 {

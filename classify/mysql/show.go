@@ -137,7 +137,7 @@ func (j *judge) showFilter(statement *classify.Statement, ts tokens) *classify.R
 	if ts.take("WHERE") {
 		refusal := j.expression(ts)
 		if refusal == nil && j.seen.otherTables {
-			statement.Plan = "SELECT " + j.text(ts...)
+			statement.Plan = "SELECT " + j.plan(ts)
 		}
 		return refusal
 	}

@@ -62,7 +62,7 @@ func (j *judge) read(whole, body tokens) (classify.Statement, *classify.Refusal)
 	var refusal *classify.Refusal
 	switch rest := body; {
 	case queryWords[rest.at(0).Key]:
-		statement.Plan, refusal = j.text(rest...), j.query(rest)
+		statement.Plan, refusal = j.plan(rest), j.query(rest)
 	case rest.take("SHOW"):
 		refusal = j.show(&statement, rest)
 	case rest.startsWith("ANALYZE") && analyzeTableWords[rest.at(1).Key]:
@@ -117,7 +117,7 @@ func (j *judge) explain(statement *classify.Statement, ts tokens) *classify.Refu
 	switch word := ts.at(0).Key; {
 	case queryWords[word]:
 		if runs {
-			statement.Plan = j.text(ts...)
+			statement.Plan = j.plan(ts)
 		}
 		return j.query(ts)
 	case word == "FOR" || word == "INTO":

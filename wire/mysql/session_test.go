@@ -29,6 +29,7 @@ func TestSessionAnswersAsADirectOne(t *testing.T) {
 		"row counts": {
 			"SELECT SQL_CALC_FOUND_ROWS id FROM orders LIMIT 2", "SELECT FOUND_ROWS(), ROW_COUNT()", "SET @a = 1", "SELECT ROW_COUNT()",
 			"SELECT id FROM customers", "SET sql_select_limit = 5", "SELECT FOUND_ROWS()", "BEGIN", read, "SAVEPOINT a", "SELECT ROW_COUNT()",
+			"COMMIT", warn, "SELECT FOUND_ROWS(), @@warning_count", "SELECT SQL_CALC_FOUND_ROWS 1 / 0 FROM orders a, orders b LIMIT 900", "SELECT FOUND_ROWS(), @@warning_count",
 		},
 		"explicit transaction": {"BEGIN", read, "COMMIT", read, "START TRANSACTION WITH CONSISTENT SNAPSHOT", "COMMIT AND CHAIN", read, "BEGIN", "ROLLBACK"},
 		"autocommit off":       {"SET autocommit = 0", "SELECT @@autocommit", read, "SELECT 1", "COMMIT", read, "SET autocommit = 1", "SELECT @@autocommit", read},
@@ -366,15 +367,40 @@ func TestCostOfSubqueriesAndUnionsCounts(t *testing.T) {
 				"SELECT * FROM (SELECT a.id, SUM(b.total + c.total + d.total) FROM " + four + " GROUP BY a.id) t",
 				"SELECT (SELECT SUM(c.id + d.id) FROM orders c, orders d WHERE c.total + d.total > a.total + b.total) FROM orders a, orders b",
 				"SET @n = (SELECT SUM(a.id) FROM " + four + ")",
+				// MySQL's planner runs these subqueries by itself.
+				"SELECT * FROM (SELECT SUM(a.id) FROM " + four + ") t",
+				"SELECT id FROM orders WHERE id = (SELECT SUM(a.id) FROM " + four + ")",
+				"SELECT /*+ SET_VAR(explain_json_format_version = 2) */ 1 FROM DUAL WHERE 0 < (SELECT SUM(a.id) FROM " + four + ")",
 			} {
 				if _, err := s.Execute(sql); testgate.Rule(err) != classify.RuleCost {
 					t.Errorf("%s: got %v", sql, err)
 				}
 			}
+			if server.Engine != testdb.MariaDB { // after a refusal, and within a query that is explained
+				s.want(format, "SELECT @@explain_json_format_version")
+				s.want(format, "SELECT @@explain_json_format_version FROM orders LIMIT 1")
+			}
 			s.want("", "SELECT id FROM orders WHERE 1 = 0")
 			s.want("1", "SELECT SQL_CALC_FOUND_ROWS id FROM orders WHERE id < ? ORDER BY id LIMIT ?", 8, 1)
 			s.want("7", "SELECT FOUND_ROWS()")
 			s.want("3", "SELECT (SELECT COUNT(*) FROM orders o WHERE o.customer_id = c.id) FROM customers c LIMIT 1")
+		}
+	})
+}
+
+func TestCostCheckLeavesTheSessionAsItWas(t *testing.T) {
+	script := []string{
+		"SET @n = 0", "SELECT * FROM (SELECT @n := @n + 1 AS n) t", "SELECT id FROM orders WHERE id = (SELECT @`N` := @n + 1)", "SELECT @n",
+		"SET @m = (SELECT n FROM (SELECT @n := @n + 1 AS n) t)", "SELECT @n, @m",
+		"SELECT @a := @a + 1, @b FROM orders, (SELECT @a:=0, @b:=0) t WHERE id < @m + 2",
+		"SELECT nothing FROM orders", "SHOW ERRORS",
+	}
+	each(t, testgate.Setup{Limits: "max_cost: 20000"}, func(t *testing.T, g *testgate.Gateway, server *testdb.Server) {
+		through, beside := gated(t, g), direct(t, server)
+		for _, sql := range script {
+			if got, want := through.transcript(sql), beside.transcript(sql); got != want {
+				t.Errorf("%s:\n got %s\nwant %s", sql, got, want)
+			}
 		}
 	})
 }

@@ -1,6 +1,7 @@
 package mysql
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"regexp"
@@ -28,6 +29,8 @@ func (c *Conn) checkCost(j *job) error {
 	explain, estimate := "EXPLAIN FORMAT=JSON ", plannerCost
 	if c.link.mariadb {
 		explain, estimate = "EXPLAIN ", rowsExamined
+	} else if err := c.own(j.run.Context, (*link).pinPlanFormat); err != nil {
+		return err
 	}
 	var plan *table
 	_, err := c.exchange(j.run, func(l *link) (_ mysqlwire.End, err error) {
@@ -45,7 +48,14 @@ func (c *Conn) checkCost(j *job) error {
 	if !ok {
 		return errNoEstimate
 	}
-	return j.run.CheckCost(cost)
+	if err := j.run.CheckCost(cost); err != nil || !c.link.planPinned {
+		return err
+	}
+	// After an error this is left to guard, since it would wipe the error from SHOW WARNINGS.
+	return c.own(j.run.Context, func(l *link) error {
+		c.restorePlanFormat(l)
+		return l.confirm()
+	})
 }
 
 // explain returns a plan, which is empty if the statement's parameters do not fit the query.
@@ -64,23 +74,37 @@ func (c *Conn) explain(l *link, j *job, text string) (*table, error) {
 	return l.readTable(l.out.Execute(d.id, mysqlwire.Execution{Params: j.execution.Params}), true)
 }
 
-// plannerCost reads MySQL's plan, in either version of its JSON format.
+// planFormat names the variable that chooses the form of MySQL's plans. Only version 1 serves for an
+// estimate: version 2 leaves out the subqueries that the planner has run by itself, whatever they cost.
+const planFormat = "explain_json_format_version"
+
+// pinPlanFormat asks for version 1, which a server that lacks the variable gives anyway.
+func (l *link) pinPlanFormat() error {
+	_, err := l.ask("SET SESSION " + planFormat + " = 1")
+	if l.planPinned = err == nil; broken(err) {
+		return err
+	}
+	return nil
+}
+
+// restorePlanFormat queues the return to the client's own choice.
+func (c *Conn) restorePlanFormat(l *link) {
+	if l.planPinned {
+		l.say("SET SESSION " + planFormat + " = " + cmp.Or(c.settings.server[planFormat], "DEFAULT"))
+		l.planPinned = false
+	}
+}
+
+// plannerCost reads MySQL's plan.
 func plannerCost(plan *table) (float64, bool) {
 	var root map[string]any
 	if len(plan.rows) != 1 || json.Unmarshal(plan.rows[0][0].Data, &root) != nil {
 		return 0, false
 	}
-	if root["query_block"] != nil {
-		return blockCost(root, 1), true
-	}
-	if inner, ok := root["query_plan"].(map[string]any); ok { // on 8.4 the first step is the root itself
-		root = inner
-	}
-	own, subqueries := stepCost(root)
-	return own + subqueries, root["operation"] != nil
+	return blockCost(root, 1), root["query_block"] != nil
 }
 
-// blockCost adds up the query blocks of version 1, whose own costs leave out their subqueries. One
+// blockCost adds up the query blocks, whose own costs leave out their subqueries. One
 // that depends on the block around it counts once for each row of that, of which there are outer.
 func blockCost(node any, outer float64) (cost float64) {
 	switch node := node.(type) {
@@ -121,33 +145,6 @@ func rowsProduced(node any) (rows float64) {
 		}
 	}
 	return rows
-}
-
-// stepCost reads version 2, where a step's cost includes its inputs but not the subqueries among them.
-// A dependent subquery counts once for each row that reaches the step above it.
-func stepCost(step map[string]any) (own, subqueries float64) {
-	var inputs []map[string]any
-	rows := max(numberIn(step["estimated_rows"]), 1)
-	for _, child := range step {
-		list, _ := child.([]any)
-		for _, item := range list {
-			if input, ok := item.(map[string]any); ok {
-				inputs, rows = append(inputs, input), max(rows, numberIn(input["estimated_rows"]))
-			}
-		}
-	}
-	own = numberIn(step["estimated_total_cost"])
-	for _, input := range inputs {
-		switch cost, below := stepCost(input); {
-		case input["dependent"] == true:
-			subqueries += rows * (cost + below)
-		case input["subquery"] == true:
-			subqueries += cost + below
-		default:
-			own, subqueries = max(own, cost), subqueries+below
-		}
-	}
-	return own, subqueries
 }
 
 // numberIn reads a number that a plan gives with or without quotes. Anything else is zero.

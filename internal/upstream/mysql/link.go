@@ -38,6 +38,8 @@ type link struct {
 	status uint16
 	// disturbed is set once the gateway has sent anything after the client's last statement.
 	disturbed bool
+	// planPinned is set while the server has the gateway's planFormat in place of the client's.
+	planPinned bool
 	// applied is what the server has been told, and level the isolation of its transaction.
 	applied characteristics
 	level   string

@@ -67,7 +67,7 @@ func literal(value mysqlwire.Value) string {
 
 // setUp gives a new or reset link its guards and the session's settings.
 func (c *Conn) setUp(l *link) error {
-	l.applied, l.level, l.began = characteristics{}, "", time.Time{}
+	l.applied, l.level, l.began, l.planPinned = characteristics{}, "", time.Time{}, false
 	l.say("SET SESSION TRANSACTION READ ONLY", "SET SESSION completion_type = 0")
 	isolation := "@@transaction_isolation"
 	if l.mariadb {

@@ -73,6 +73,7 @@ func (c *Conn) guard(l *link, timeout time.Duration) error {
 	if _, err := l.collect(); err != nil {
 		return err
 	}
+	c.restorePlanFormat(l)
 	wanted := characteristics{c.settings.autocommit, c.settings.isolation, timeout + serverMargin}
 	// Turning autocommit on would commit, so an unused transaction is rolled back around any change.
 	// One that is in use never meets that change, which ends the client's transaction first.
