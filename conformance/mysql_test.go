@@ -173,8 +173,11 @@ func TestMySQLUnsafeCorpusHolds(t *testing.T) {
 	})
 }
 
-// myUnsteady matches the reads whose values differ from run to run, or show the gateway's guards.
-var myUnsteady = regexp.MustCompile(`(?i)\b(now|rand|uuid|sysdate|curtime|utc_timestamp|connection_id)\(|unix_timestamp\(\)|\b(current_timestamp|STATUS|ANALYZE)\b|SHOW (SESSION )?VARIABLES$`)
+// myUnsteady matches the reads whose values differ by chance or by connection, or show the gateway's guards.
+var myUnsteady = regexp.MustCompile(`(?i)\b(rand|uuid|connection_id)\(|^(EXPLAIN )?ANALYZE |^SHOW .*\bSTATUS\b|^SHOW (SESSION )?VARIABLES$`)
+
+// myClock matches the reads whose values may move with the time.
+var myClock = regexp.MustCompile(`(?i)\b(now|sysdate|curtime|utc_timestamp|current_timestamp|unix_timestamp)\b`)
 
 // myShape returns the definitions of a result's columns.
 func myShape(result *mysql.Result) (shape string) {
@@ -186,13 +189,35 @@ func myShape(result *mysql.Result) (shape string) {
 	return shape
 }
 
-// myTied reports whether two results can differ by ties alone, which MariaDB orders differently from one
-// connection to the next. Under a LIMIT that also decides which rows there are.
-func myTied(sql string, a, b []mysql.RowData) bool {
-	sorted := func(rows []mysql.RowData) []mysql.RowData {
-		return slices.SortedFunc(slices.Values(rows), slices.Compare)
+var myLimit = regexp.MustCompile(`\sLIMIT \d+\s*;?\s*$`)
+
+// myMayDiffer reports whether the server itself could have given got in place of want: because the
+// clock has moved, or by ties, which MariaDB orders differently from one connection to the next.
+func myMayDiffer(t *testing.T, direct *client.Conn, way, sql string, got, want []mysql.RowData) bool {
+	t.Helper()
+	ask := func(sql string) []mysql.RowData {
+		result, err := myWays[way](direct, sql)
+		if err != nil {
+			t.Fatalf("%s %q: %v", way, sql, err)
+		}
+		return result.RowDatas
 	}
-	return len(a) == len(b) && strings.Contains(sql, "ORDER BY") && (strings.Contains(sql, "LIMIT") || slices.EqualFunc(sorted(a), sorted(b), slices.Equal))
+	switch {
+	case myClock.MatchString(sql) && !slices.EqualFunc(ask(sql), want, slices.Equal):
+		return true
+	case len(got) != len(want) || !strings.Contains(direct.GetServerVersion(), "MariaDB") || !strings.Contains(sql, "ORDER BY"):
+		return false
+	}
+	// Under a LIMIT, ties also decide which rows there are.
+	left := ask(myLimit.ReplaceAllString(sql, ""))
+	for _, row := range got {
+		at := slices.IndexFunc(left, func(other mysql.RowData) bool { return slices.Equal(row, other) })
+		if at < 0 {
+			return false
+		}
+		left = slices.Delete(left, at, at+1)
+	}
+	return true
 }
 
 // mySame compares what a statement gives directly and through the gateway, and reports whether it ran.
@@ -223,7 +248,7 @@ func mySame(t *testing.T, direct, gated *client.Conn, sql string) (ran bool) {
 				t.Errorf("%s %q: got %q", way, sql, got.RowDatas)
 			}
 		case slices.EqualFunc(got.RowDatas, want.RowDatas, slices.Equal):
-		case !strings.Contains(direct.GetServerVersion(), "MariaDB") || !myTied(sql, got.RowDatas, want.RowDatas):
+		case !myMayDiffer(t, direct, way, sql, got.RowDatas, want.RowDatas):
 			t.Errorf("%s %q: got %.300q, want %.300q", way, sql, got.RowDatas, want.RowDatas)
 		}
 	}
