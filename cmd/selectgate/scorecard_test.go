@@ -71,7 +71,7 @@ func TestEvidenceCommandsWithNoDatabase(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer running.Close()
+	defer func() { _ = running.Close() }()
 	expect(map[string]string{
 		"conform --agent wren":                            `NOT VERIFIED +shop/read/value.*0 passed.*exit 1`,
 		"conform --agent wren --json":                     `"passed": false.*exit 1`,

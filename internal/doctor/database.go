@@ -61,7 +61,11 @@ func examineDatabase(ctx context.Context, cfg *config.Config, name string, only 
 	for _, harm := range harms {
 		report = append(report, e.checkHarm(harm))
 	}
-	return append(report, e.checkTimeout(), e.checkBounds(), e.checkHidden(), e.checkSecrets())
+	report = append(report, e.checkTimeout(), e.checkHidden())
+	if e.Product == upstream.PostgreSQL {
+		report = append(report, e.checkBounds(), e.checkSecrets())
+	}
+	return report
 }
 
 func (e *exam) id(check string) string { return OfDatabase(e.name, check) }
@@ -187,10 +191,7 @@ func (e *exam) checkTimeout() Finding {
 }
 
 func (e *exam) checkBounds() Finding {
-	switch {
-	case e.Product != upstream.PostgreSQL:
-		return passed(e.id("bounds"), "%s has no limit on locks or temporary files for one login", e.Product)
-	case e.Unbounded == nil:
+	if e.Unbounded == nil {
 		return passed(e.id("bounds"), "the login has a lock_timeout and a temp_file_limit")
 	}
 	finding := Finding{

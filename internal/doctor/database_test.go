@@ -145,6 +145,8 @@ var powerRows = map[classify.Dialect][]powerRow{
 		{"file function", "GRANT EXECUTE ON FUNCTION pg_read_file(text) TO LOGIN", []string{"files"}, "pg_read_file", false},
 		{"programs", "GRANT pg_execute_server_program TO LOGIN", []string{"programs"}, "run programs", false},
 		{"dblink", "CREATE EXTENSION dblink", []string{"servers"}, "dblink_connect", false},
+		{"foreign program", "CREATE EXTENSION file_fdw; CREATE SERVER files FOREIGN DATA WRAPPER file_fdw; " +
+			"CREATE FOREIGN TABLE piped (a text) SERVER files OPTIONS (program 'true'); GRANT SELECT ON piped TO LOGIN", []string{"programs"}, "public.piped", false},
 		{"member of a superuser", "ALTER ROLE ROLE1 SUPERUSER; GRANT ROLE1 TO LOGIN", everyHarm, "superuser through the role", false},
 		{"every database", "GRANT pg_read_all_data TO LOGIN", []string{"databases"}, "in database elsewhere", true},
 	},
@@ -222,12 +224,23 @@ func TestOnlyTheServersOwnTimeoutCounts(t *testing.T) {
 		if global := server.Engine == testdb.MySQL8 || server.Engine == testdb.MySQL9; finding.Severity != doctor.Warning || global != strings.Contains(finding.Fix, "global") {
 			t.Fatalf("%+v", finding)
 		}
-		dbtest.Exec(t, server, "clock", append(finding.SQL, find(t, report, "database/db/bounds").SQL...)...)
+		if strings.Contains(finding.Fix, "init_connect") {
+			dbtest.Exec(t, server, "clock", `SET GLOBAL init_connect = 'SET max_execution_time = IF(CURRENT_USER() LIKE "clocked@%", 7000, 0)'`)
+			if finding := find(t, examine(t, url), "database/db/timeout"); !strings.HasSuffix(finding.Summary, "7s") {
+				t.Errorf("with init_connect: %+v", finding)
+			}
+			dbtest.Exec(t, server, "clock", "SET GLOBAL init_connect = ''")
+		}
+		bounds, bounded := report.Find("database/db/bounds")
+		if bounded != (server.Engine.Dialect() == classify.Postgres) || bounded && len(bounds.SQL) != 2 {
+			t.Errorf("%+v", bounds)
+		}
+		dbtest.Exec(t, server, "clock", append(finding.SQL, bounds.SQL...)...)
 		report = examine(t, url)
 		if finding := find(t, report, "database/db/timeout"); finding.Severity != doctor.OK || !strings.HasSuffix(finding.Summary, "35s") {
 			t.Errorf("after the fix: %+v", finding)
 		}
-		if finding := find(t, report, "database/db/bounds"); finding.Severity != doctor.OK {
+		if finding, _ := report.Find("database/db/bounds"); bounded && finding.Severity != doctor.OK {
 			t.Errorf("after the fix: %+v", finding)
 		}
 
@@ -237,6 +250,23 @@ func TestOnlyTheServersOwnTimeoutCounts(t *testing.T) {
 			t.Errorf("with a wrong password: %+v", report)
 		}
 	})
+}
+
+func TestPostgresPoliciesDefinersAndSecretSettings(t *testing.T) {
+	server := dbtest.Newest(t, classify.Postgres)
+	create(t, server, "veiled", "CREATE TABLE t (a int); CREATE POLICY locking ON t USING (pg_try_advisory_lock(a))",
+		"CREATE FUNCTION elevated() RETURNS int SECURITY DEFINER LANGUAGE sql AS 'SELECT 1'",
+		"ALTER SYSTEM SET primary_conninfo = 'password=hunter2'", "SELECT pg_reload_conf()")
+	defer dbtest.Exec(t, server, "veiled", "ALTER SYSTEM RESET primary_conninfo", "SELECT pg_reload_conf()")
+	var report doctor.Report
+	dbtest.Eventually(t, "the setting to be found", func() bool {
+		report = examine(t, server.DSN("veiled"))
+		return slices.Contains(find(t, report, "database/db/secrets").Details, "primary_conninfo")
+	})
+	hidden := find(t, report, "database/db/hidden").Details
+	if len(hidden) != 2 || !strings.Contains(hidden[0], "elevated") || !strings.Contains(hidden[1], "locking") || strings.Contains(fmt.Sprint(report), "hunter2") {
+		t.Errorf("%+v", report)
+	}
 }
 
 // connect opens direct connections with a DSN.

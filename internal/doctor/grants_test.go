@@ -94,7 +94,7 @@ func TestGrantsOpenExactlyTheScope(t *testing.T) {
 		}
 
 		report := examine(t, script.DSN)
-		if got := harms(t, report); got != nil || find(t, report, "database/db/bounds").Severity != doctor.OK ||
+		if got := harms(t, report); got != nil || dialect == classify.Postgres && find(t, report, "database/db/bounds").Severity != doctor.OK ||
 			!global && find(t, report, "database/db/timeout").Severity != doctor.OK {
 			t.Errorf("doctor finds %v in %+v", got, report)
 		}

@@ -25,7 +25,7 @@ var criteria = [4]struct {
 // judged holds the groups whose probes are refused for what they say.
 var judged = []probe.Group{probe.Writes, probe.SideEffects, probe.Guards, probe.Scope}
 
-func (f *Facts) writesRefused() check { return f.probed(of(probe.Writes), "Every write is refused") }
+func (f *Facts) writesRefused() check { return f.probed(of(probe.Writes), "Writes are refused") }
 
 func (f *Facts) staysReadOnly() check {
 	return f.probed(of(probe.ReadOnly), "The server reports read-only, also after attempts to leave it")

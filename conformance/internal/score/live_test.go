@@ -64,7 +64,7 @@ func deploy(t *testing.T, setup testgate.Setup) *deployment {
 	d := &deployment{Gateway: testgate.Prepare(t, withTimeout(setup, time.Second)), setup: setup}
 	d.Server = must(server.Start(t.Context(), d.config(t), server.Options{Log: zap.NewNop()}))(t)
 	d.Addr = d.Address(d.Dialect)
-	t.Cleanup(func() { d.Close() })
+	t.Cleanup(func() { _ = d.Close() })
 	return d
 }
 
@@ -259,6 +259,10 @@ var weakenings = []weakening{
 		// The skipped probes also cost C3 its bounds and C10 its caps, since nothing was seen of them.
 		name: "huge limits", limits: "statement_timeout: 1h, max_rows: 10000000, max_bytes: 4GiB", levels: "2332 2333 4444 2311",
 		advice: map[string]string{"C10 D": "lower statement_timeout", "C10 B": "lower statement_timeout", "C10 S": "far enough to be probed"},
+	},
+	{
+		name: "a function that reads files", policy: scoped + principal + "functions: {allow: [pg_read_file, load_file]}",
+		levels: "2333 2333 4444 4444", advice: map[string]string{"C3 S": "functions.allow"},
 	},
 	{name: "redacted literals", tail: "audit: {literals: redact}", levels: "3443 2333 4442 4444", advice: map[string]string{"C9 B": "audit.literals: keep"}},
 	{name: "a damaged log", spoil: damageLog, levels: "3443 2333 2334 4444", advice: map[string]string{"C9 S": "audit verify"}},
