@@ -19,7 +19,7 @@ import (
 
 const (
 	readBuffer  = 8 << 10
-	writeBuffer = 32 << 10
+	writeBuffer = 16 << 10
 	// maxSmallMessage bounds every message before login, and afterwards those that carry no SQL or values.
 	maxSmallMessage = 10000
 )
