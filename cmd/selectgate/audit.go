@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -26,18 +27,38 @@ func auditCommand() *cobra.Command {
 	return cmd
 }
 
+const stateDirHelp = "read the log in the state folder `DIR`, such as a copy, with no configuration"
+
 // logFlags gives a command the two ways of naming a log, and returns what finds its state folder.
 func logFlags(cmd *cobra.Command) func() (string, error) {
-	source := configFlag(cmd)
-	dir := cmd.Flags().String("state-dir", "", "read the log in the state folder `DIR`, such as a copy, with no configuration")
+	stateDirs := logsFlags(cmd)
+	cmd.Flags().Lookup("state-dir").Usage = stateDirHelp
 	return func() (string, error) {
-		switch {
-		case *dir == "":
-			return source.stateDir()
-		case cmd.Flags().Changed("config"):
-			return "", usagef("give --config or --state-dir, not both")
+		dirs, err := stateDirs()
+		if err != nil {
+			return "", err
+		} else if len(dirs) > 1 {
+			return "", usagef("%s reads one log; give --state-dir once", cmd.Name())
 		}
-		return *dir, nil
+		return dirs[0], nil
+	}
+}
+
+// logsFlags is logFlags for a command that reads one log or several.
+func logsFlags(cmd *cobra.Command) func() ([]string, error) {
+	source := configFlag(cmd)
+	dirs := cmd.Flags().StringArray("state-dir", nil, stateDirHelp+"; repeat it for several gateways")
+	return func() ([]string, error) {
+		switch {
+		case len(*dirs) == 0:
+			dir, err := source.stateDir()
+			return []string{dir}, err
+		case slices.Contains(*dirs, ""):
+			return nil, usagef("--state-dir is empty; give a state folder")
+		case cmd.Flags().Changed("config"):
+			return nil, usagef("give --config or --state-dir, not both")
+		}
+		return *dirs, nil
 	}
 }
 

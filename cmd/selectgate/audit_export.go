@@ -34,11 +34,12 @@ func auditExportCommand() *cobra.Command {
 			"all that is readable is exported and the status is 1.",
 		Example: `  selectgate audit export --since 24h --verdict refused
   selectgate audit export --since 2026-01-01 --until 2026-03-31 --format html --output q1.html
-  selectgate audit export --agent wren --bundle wren.bundle`,
+  selectgate audit export --agent wren --bundle wren.bundle
+  selectgate audit export --state-dir gateway-a --state-dir gateway-b --format csv`,
 		Args: cobra.NoArgs,
 	}
 	var job auditExport
-	stateDir, filter, flags := logFlags(cmd), filterFlags(cmd, true), cmd.Flags()
+	stateDirs, filter, flags := logsFlags(cmd), filterFlags(cmd, true), cmd.Flags()
 	flags.StringVar(&job.Format, "format", "jsonl", "the `FORMAT`: "+strings.Join(export.Formats, ", "))
 	flags.StringVarP(&job.output, "output", "o", "", "write to `FILE`, not to standard output; a name such as q1.csv sets the default format")
 	flags.StringVar(&job.bundle, "bundle", "", "write the stored records, their proofs and a signed checkpoint to `FILE`")
@@ -63,9 +64,13 @@ func auditExportCommand() *cobra.Command {
 		if job.filter, err = filter(job.Events); err != nil {
 			return err
 		}
-		if job.stateDir, err = stateDir(); err != nil {
+		dirs, err := stateDirs()
+		if err != nil {
 			return err
+		} else if len(dirs) > 1 {
+			return job.runMerged(cmd, dirs)
 		}
+		job.stateDir = dirs[0]
 		return job.run(cmd)
 	}
 	return cmd
@@ -77,7 +82,7 @@ func (e *auditExport) run(cmd *cobra.Command) error {
 		return err
 	}
 	return export.ToFile(cmp.Or(e.bundle, e.output), cmd.OutOrStdout(), snapshot.Dir, func(out io.Writer) error {
-		e.record(cmd)
+		e.record(cmd, e.stateDir, "")
 		show, erase := progressOn(cmd.ErrOrStderr())
 		if isCharDevice(out) {
 			show = nil
@@ -90,11 +95,7 @@ func (e *auditExport) run(cmd *cobra.Command) error {
 		if erase(); err != nil {
 			return err
 		}
-		noun := "call"
-		if e.Events && e.Format != "html" {
-			noun = "event"
-		}
-		fmt.Fprintf(cmd.ErrOrStderr(), "Exported %s%s. Times are UTC.\n", export.Plural(count, noun), e.selection())
+		fmt.Fprintf(cmd.ErrOrStderr(), "Exported %s%s. Times are UTC.\n", export.Plural(count, e.noun()), e.selection())
 		if log.Damage != nil {
 			return export.Keep(fmt.Errorf("the log is damaged, so the export may be wrong or incomplete: %s", export.Printable(log.Damage.Error())))
 		}
@@ -120,6 +121,13 @@ func (e *auditExport) writeBundle(cmd *cobra.Command, out io.Writer, scan eviden
 	return nil
 }
 
+func (e *auditExport) noun() string {
+	if e.Events && e.Format != "html" {
+		return "event"
+	}
+	return "call"
+}
+
 func (e *auditExport) selection() string {
 	if words := e.filter.String(); words != "" {
 		return " (" + export.Printable(words) + ")"
@@ -128,7 +136,7 @@ func (e *auditExport) selection() string {
 }
 
 // record asks a running gateway to note the export, before any of it is written.
-func (e *auditExport) record(cmd *cobra.Command) {
+func (e *auditExport) record(cmd *cobra.Command, stateDir, prefix string) {
 	details := map[string]string{
 		"format": e.Format, "selection": cmp.Or(e.filter.String(), "all"), "output": cmp.Or(e.bundle, e.output, "-"),
 		"events": strconv.FormatBool(e.Events), "redact": strconv.FormatBool(e.Redact),
@@ -136,10 +144,10 @@ func (e *auditExport) record(cmd *cobra.Command) {
 	if e.bundle != "" {
 		details["format"] = "bundle"
 	}
-	switch err := admin.Record(cmd.Context(), e.stateDir, audit.Event{Type: "export", Details: details}); {
+	switch err := admin.Record(cmd.Context(), stateDir, audit.Event{Type: "export", Details: details}); {
 	case errors.Is(err, admin.ErrNotRunning):
-		fmt.Fprintln(cmd.ErrOrStderr(), "The gateway is not running here, so this export is not recorded in the log.")
+		fmt.Fprintln(cmd.ErrOrStderr(), prefix+"The gateway is not running here, so this export is not recorded in the log.")
 	case err != nil:
-		fmt.Fprintf(cmd.ErrOrStderr(), "This export is not recorded in the log: %v\n", err)
+		fmt.Fprintf(cmd.ErrOrStderr(), "%sThis export is not recorded in the log: %v\n", prefix, err)
 	}
 }

@@ -23,41 +23,60 @@ func auditVerifyCommand() *cobra.Command {
 		Short: "Check the log or a bundle against its signatures; the status is 1 on any damage",
 		Example: `  selectgate audit verify
   selectgate audit verify --checkpoint kept-elsewhere.txt --key audit.pub
-  selectgate audit verify --bundle wren.bundle --key audit.pub`,
+  selectgate audit verify --bundle wren.bundle --key audit.pub
+  selectgate audit verify --state-dir a --key a.pub --state-dir b --key b.pub`,
 		Args: cobra.NoArgs,
 	}
-	stateDir, flags := logFlags(cmd), cmd.Flags()
-	checkpoint := flags.String("checkpoint", "", "also require that the log extends the checkpoint in `FILE`")
+	stateDirs, flags := logsFlags(cmd), cmd.Flags()
+	checkpoints := flags.StringArray("checkpoint", nil, "also require that the log extends the checkpoint in `FILE`; one for each log")
 	bundle := flags.String("bundle", "", "check the bundle in `FILE`, not a log; needs --key and no configuration")
-	keyFlag := flags.String("key", "", "the `PUBLIC_KEY` that 'audit key' prints, or a file that holds it")
+	keys := flags.StringArray("key", nil, "the `PUBLIC_KEY` that 'audit key' prints, or a file that holds it; one for each log")
 	asJSON := flags.Bool("json", false, "print JSON")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		var trust logfile.Trust
-		var key note.Verifier
-		if flags.Changed("key") {
-			if trust.Key, key, err = readPublicKey(*keyFlag); err != nil {
-				return err
-			}
-		}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		switch bundling := flags.Changed("bundle"); {
-		case bundling && key == nil:
-			return usagef("--bundle needs --key: get the output of `selectgate audit key` by another route than the bundle")
-		case bundling && flags.Changed("checkpoint"):
+		case bundling && len(*keys) != 1:
+			return usagef("--bundle needs --key, once: get the output of `selectgate audit key` by another route than the bundle")
+		case bundling && len(*checkpoints) > 0:
 			return usagef("--checkpoint is for a log; a bundle holds its own")
 		case bundling:
-			return verifyBundle(cmd, *bundle, key, *asJSON)
-		case flags.Changed("checkpoint"):
-			if trust.Checkpoint, err = logfile.ReadCheckpoint(*checkpoint); err != nil {
-				return fmt.Errorf("--checkpoint: %w", err)
+			_, key, err := readPublicKey((*keys)[0])
+			if err != nil {
+				return err
 			}
+			return verifyBundle(cmd, *bundle, key, *asJSON)
 		}
-		dir, err := stateDir()
+		dirs, err := stateDirs()
 		if err != nil {
 			return err
 		}
-		return verifyLog(cmd, dir, trust, *asJSON)
+		trusts, err := readTrusts(len(dirs), *keys, *checkpoints)
+		if err != nil {
+			return err
+		} else if len(dirs) > 1 {
+			return verifyLogs(cmd, dirs, trusts, *asJSON)
+		}
+		return verifyLog(cmd, dirs[0], trusts[0], *asJSON)
 	}
 	return cmd
+}
+
+// readTrusts pairs by position and not by name, since a log's name is read from the folder in doubt.
+func readTrusts(logs int, keys, checkpoints []string) (trusts []logfile.Trust, err error) {
+	if len(keys) > 0 && len(keys) != logs || len(checkpoints) > 0 && len(checkpoints) != logs {
+		return nil, usagef("give --key and --checkpoint once for each log, in the order of --state-dir, or not at all")
+	}
+	trusts = make([]logfile.Trust, logs)
+	for i, key := range keys {
+		if trusts[i].Key, _, err = readPublicKey(key); err != nil {
+			return nil, err
+		}
+	}
+	for i, path := range checkpoints {
+		if trusts[i].Checkpoint, err = logfile.ReadCheckpoint(path); err != nil {
+			return nil, fmt.Errorf("--checkpoint: %w", err)
+		}
+	}
+	return trusts, nil
 }
 
 func readPublicKey(arg string) (text string, key note.Verifier, err error) {
@@ -76,14 +95,19 @@ func readPublicKey(arg string) (text string, key note.Verifier, err error) {
 	return text, key, nil
 }
 
-func verifyLog(cmd *cobra.Command, stateDir string, trust logfile.Trust, asJSON bool) error {
+func scanLog(cmd *cobra.Command, stateDir string, trust logfile.Trust) (logfile.Summary, error) {
 	snapshot, err := logfile.Snap(stateDir)
 	if err != nil {
-		return err
+		return logfile.Summary{}, err
 	}
 	show, erase := progressOn(cmd.ErrOrStderr())
-	log, err := (&evidence.Scan{Trust: trust, Progress: show}).Run(cmd.Context(), snapshot)
-	if erase(); err != nil {
+	defer erase()
+	return (&evidence.Scan{Trust: trust, Progress: show}).Run(cmd.Context(), snapshot)
+}
+
+func verifyLog(cmd *cobra.Command, stateDir string, trust logfile.Trust, asJSON bool) error {
+	log, err := scanLog(cmd, stateDir, trust)
+	if err != nil {
 		return err
 	}
 	if asJSON {

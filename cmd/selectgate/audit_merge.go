@@ -1,0 +1,125 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/selectgate/selectgate/internal/evidence"
+	"github.com/selectgate/selectgate/internal/evidence/export"
+	"github.com/selectgate/selectgate/internal/evidence/logfile"
+)
+
+// logName matches what a gateway calls its log. Other text in a damaged key's file stays out of the rows.
+var logName = regexp.MustCompile(`^selectgate/[0-9A-Z]{26}\b`)
+
+// runMerged exports the logs of several gateways as one.
+func (e *auditExport) runMerged(cmd *cobra.Command, dirs []string) error {
+	if e.bundle != "" || !evidence.CanMerge(e.Format) {
+		return usagef("a bundle or a report is of one log; make one for each --state-dir, or merge them as jsonl, csv or ocsf")
+	}
+	exports, counts, logs := make([]evidence.Export, len(dirs)), make([]int64, len(dirs)), make([]logfile.Summary, len(dirs))
+	named := map[string]string{}
+	for i, dir := range dirs {
+		snapshot, err := logfile.Snap(dir)
+		if err != nil {
+			return err
+		}
+		name := logName.FindString(snapshot.PublicKey)
+		if other, ok := named[name]; ok && name != "" {
+			return usagef("%s and %s hold the same log, so its rows would be doubled; give only one", other, dir)
+		}
+		named[name] = dir
+		exports[i] = evidence.Export{Log: name, Write: func(out io.Writer) (err error) {
+			counts[i], logs[i], err = export.Write(cmd.Context(), out, snapshot, evidence.Scan{Filter: e.filter}, e.Options)
+			return err
+		}}
+	}
+	return export.ToFile(e.output, cmd.OutOrStdout(), logAtRisk(e.output, dirs), func(out io.Writer) error {
+		for _, dir := range dirs {
+			e.record(cmd, dir, export.Printable(dir)+": ")
+		}
+		if err := evidence.Merge(out, e.Format, exports); err != nil {
+			return err
+		}
+		var count int64
+		var damage []error
+		for i, log := range logs {
+			if count += counts[i]; log.Damage != nil {
+				damage = append(damage, fmt.Errorf("the log in %s is damaged, so the export may be wrong or incomplete: %s",
+					export.Printable(dirs[i]), export.Printable(log.Damage.Error())))
+			}
+		}
+		fmt.Fprintf(cmd.ErrOrStderr(), "Exported %s from %d logs%s. Times are UTC.\n", export.Plural(count, e.noun()), len(dirs), e.selection())
+		if damage != nil {
+			return export.Keep(errors.Join(damage...))
+		}
+		return nil
+	})
+}
+
+// logAtRisk returns the log that writing to path would harm, if any would be, for ToFile to refuse.
+func logAtRisk(path string, dirs []string) string {
+	same := func(a, b string) bool {
+		first, errA := os.Stat(a)
+		second, errB := os.Stat(b)
+		return errA == nil && errB == nil && os.SameFile(first, second)
+	}
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	for _, dir := range dirs {
+		if log := logfile.Dir(dir); same(filepath.Dir(path), log) || same(path, log+".key") {
+			return log
+		}
+	}
+	return logfile.Dir(dirs[0])
+}
+
+// verifyLogs checks every log, whatever is wrong with those before it.
+func verifyLogs(cmd *cobra.Command, dirs []string, trusts []logfile.Trust, asJSON bool) error {
+	type result struct {
+		StateDir string `json:"state_dir"`
+		Verified bool   `json:"verified"`
+		Error    string `json:"error,omitempty"`
+		*logfile.Summary
+	}
+	var results []result
+	var text strings.Builder
+	verified := 0
+	for i, dir := range dirs {
+		fmt.Fprintf(&text, "%s:\n", export.Printable(dir))
+		log, err := scanLog(cmd, dir, trusts[i])
+		if cmd.Context().Err() != nil {
+			return cmd.Context().Err()
+		} else if err != nil {
+			results = append(results, result{StateDir: dir, Error: err.Error()})
+			fmt.Fprintf(&text, "NOT READ: %s\n\n", export.Printable(err.Error()))
+			continue
+		}
+		if log.Damage == nil {
+			verified++
+		}
+		results = append(results, result{StateDir: dir, Verified: log.Damage == nil, Summary: &log})
+		fmt.Fprintln(&text, describeLog(&log, trusts[i]))
+	}
+	var err error
+	if asJSON {
+		err = printJSON(cmd.OutOrStdout(), struct {
+			Verified bool     `json:"verified"`
+			Logs     []result `json:"logs"`
+		}{verified == len(dirs), results})
+	} else {
+		_, err = fmt.Fprintf(cmd.OutOrStdout(), "%sLogs that verify: %d of %d.\n", &text, verified, len(dirs))
+	}
+	if err == nil && verified < len(dirs) {
+		return errReported
+	}
+	return err
+}
