@@ -37,9 +37,10 @@ func TestOnlyWhatOTLPAllowsIsRetried(t *testing.T) {
 			c.behave(func(w http.ResponseWriter, _ *http.Request, _ func()) {
 				c.answer.Store(nil)
 				w.Header().Set("Location", elsewhere.URL+"/v1/logs")
-				if status == http.StatusOK {
+				switch status {
+				case http.StatusOK:
 					w.Header().Set("Content-Type", "text/html")
-				} else if status == http.StatusTooManyRequests {
+				case http.StatusTooManyRequests:
 					w.Header().Set("Retry-After", "1")
 				}
 				w.WriteHeader(status)
