@@ -40,6 +40,12 @@ func (s *Store) Merge(facts fleet.Facts, storeNow time.Time) (missing fleet.Fact
 	defer s.mu.Unlock()
 	s.enforceRevocations()
 	s.endTokens(func(t *Login) bool { return !s.ended[t.User].IsZero() })
+	// A gateway posts its revocations with its tokens. So where the store lacks one, the agent's tokens
+	// there were made without knowledge of it, and a new password since then must not save them.
+	unheard := map[string]bool{}
+	for _, r := range s.revoked {
+		unheard[r.Agent] = unheard[r.Agent] || facts[r.fact()] == ""
+	}
 	for name, value := range facts {
 		user, isToken := strings.CutPrefix(name, tokenFact)
 		if !isToken {
@@ -53,6 +59,9 @@ func (s *Store) Merge(facts fleet.Facts, storeNow time.Time) (missing fleet.Fact
 		case !s.ended[user].IsZero(), t.Expires.Before(early):
 			obsolete = append(obsolete, name)
 		case s.tokens[user] != nil, !late.Before(t.Expires):
+		case unheard[t.Agent]:
+			s.ended[user], s.unsaved = t.Expires, true
+			obsolete = append(obsolete, name)
 		case agent == nil, s.isRevoked(agent): // a reload may yet bring the agent, or its new password
 		default:
 			token, err := t.login(t.Expires.Sub(late))

@@ -121,3 +121,57 @@ func TestARevokedPasswordIsBarredOnAnotherGatewayUntilItChanges(t *testing.T) {
 		}
 	}
 }
+
+// The revocation is given on a gateway that is stopped or cut off, and the password is changed on all
+// of them before it is shared.
+func TestALateRevocationEndsTheTokensThatItsGatewayNeverSaw(t *testing.T) {
+	check := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	facts, stores := fleet.Facts{}, [2]*Store{}
+	configure := func(password string) {
+		agents := map[string]*config.Agent{"wren": {Name: "wren", Password: dsn.Secret(password)}, "other": {Name: "other"}}
+		for _, s := range stores {
+			check(s.Configure(agents))
+		}
+	}
+	merge := func(order ...*Store) {
+		for _, s := range order {
+			missing, _, err := s.Merge(facts, time.Now())
+			check(err)
+			maps.Copy(facts, missing)
+		}
+	}
+	for i := range stores {
+		var err error
+		stores[i], err = Open(t.TempDir())
+		check(err)
+	}
+	away, running := stores[0], stores[1]
+	issue := func(agent string) string {
+		token, _, err := running.Issue(Grant{Agent: agent, TTL: time.Hour})
+		check(err)
+		merge(running)
+		return token.User
+	}
+	configure("old")
+	merge(away, running)
+	before, anothers := issue("wren"), issue("other")
+	_, err := away.Revoke("wren")
+	check(err)
+	configure("new")
+	merge(away, running)
+	after := issue("wren")
+	clear(facts)
+	merge(running, away, running)
+	for _, s := range stores {
+		for user, want := range map[string]bool{before: false, anothers: true, after: true} {
+			if _, valid := s.Lookup(user); valid != want {
+				t.Errorf("%s: valid is %t, want %t", user, valid, want)
+			}
+		}
+	}
+}
