@@ -54,7 +54,7 @@ func CheckLogin(name string) error {
 func defaultLogin(agent *config.Agent, database string) string {
 	name := "selectgate_" + agent.Name
 	if database != agent.Databases[0] {
-		name += "_" + database
+		name += "\x00" + database // which no agent's name has, so the login gets a hash
 	}
 	plain := notInLogin.ReplaceAllString(strings.ToLower(name), "_")
 	if plain == name && len(name) <= maxLogin {
