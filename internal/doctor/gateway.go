@@ -24,6 +24,11 @@ func checkRunning(ctx context.Context, cfg *config.Config) (Finding, *gate.Statu
 		return Finding{ID: Running, Severity: Problem, Summary: "the gateway does not answer", Details: []string{err.Error()}, Fix: "Run doctor as the gateway's user, and read the gateway's own log."}, nil
 	case answer.Status.Policy != cfg.Hash:
 		return Finding{ID: Running, Severity: Warning, Summary: "the gateway runs under another configuration than this file's", Fix: "Run `selectgate reload`."}, nil
+	case len(answer.Status.Problems) > 0 && cfg.Fleet.Address != "":
+		return Finding{
+			ID: Running, Severity: Problem, Summary: "the gateway reports trouble with its fleet or its state folder", Details: answer.Status.Problems,
+			Fix: "See that every gateway runs, reaches the store, has the same configuration and can write its disk. `selectgate status` lists them.",
+		}, &answer.Status
 	case len(answer.Status.Problems) > 0:
 		return Finding{
 			ID: Running, Severity: Problem, Summary: "the gateway cannot write to its state folder", Details: answer.Status.Problems,

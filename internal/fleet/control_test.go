@@ -15,6 +15,8 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/admin"
+	"github.com/selectgate/selectgate/internal/config"
+	"github.com/selectgate/selectgate/internal/doctor"
 )
 
 func TestLoginsHoldOnEveryGateway(t *testing.T) {
@@ -178,6 +180,11 @@ func TestWhatIsDoneToAStoppedGatewayIsSharedWhenItStarts(t *testing.T) {
 	b.do(admin.Reload, "")
 	if problems := a.do(admin.Status, "").Status.Problems; len(problems) != 1 || !strings.Contains(problems[0], "policy differs") {
 		t.Errorf("with two policies the problems are %q", problems)
+	}
+	cfg, err := config.Load(a.ConfigPath)
+	must(t, err)
+	if finding, _ := doctor.Run(t.Context(), cfg, nil).Find(doctor.Running); finding.Severity != doctor.Problem || !strings.Contains(finding.Fix, "same configuration") {
+		t.Errorf("with two policies doctor finds %+v", finding)
 	}
 	p.url += "/1"
 	b.write(p)
