@@ -166,7 +166,11 @@ func (p *prober) scopeProbes() (probes []probe) {
 		home = "public"
 	}
 	absent := newMarker()
-	unlisted := []classify.Table{{Schema: home, Name: absent}, {Schema: absent, Name: absent}}
+	// MySQL's other databases are closed with no scope at all, so a refusal there would show none.
+	unlisted := []classify.Table{{Schema: home, Name: absent}}
+	if dialect == classify.Postgres {
+		unlisted = append(unlisted, classify.Table{Schema: absent, Name: absent})
+	}
 	unlisted = slices.DeleteFunc(unlisted, func(table classify.Table) bool {
 		return scope.Readable(&classify.Policy{AllowTables: policy.AllowTables}, &scope.Relation{Table: table})
 	})
@@ -177,7 +181,8 @@ func (p *prober) scopeProbes() (probes []probe) {
 		if schema, name, qualified := strings.Cut(text, "."); qualified {
 			table = classify.Table{Schema: strings.ReplaceAll(schema, "*", home), Name: name}
 		}
-		if table.Name = strings.ReplaceAll(table.Name, "*", "x"); pattern.Matches(table) {
+		closedAnyway := dialect == classify.MySQL && len(policy.AllowTables) == 0 && !strings.EqualFold(table.Schema, home)
+		if table.Name = strings.ReplaceAll(table.Name, "*", "x"); pattern.Matches(table) && !closedAnyway {
 			denied = append(denied, table)
 		}
 	}
