@@ -20,13 +20,13 @@ type mysqlClient struct {
 	socket net.Conn
 }
 
-func dialMySQL(ctx context.Context, door dsn.Target) (client, error) {
+func dialMySQL(ctx context.Context, door dsn.Target, dial dialer) (client, error) {
 	config, err := door.TLSConfig()
 	if err != nil {
 		return nil, err
 	}
 	network, address := door.Address()
-	socket, err := new(net.Dialer).DialContext(ctx, network, address)
+	socket, err := dial(ctx, network, address)
 	if err != nil {
 		return nil, err
 	}

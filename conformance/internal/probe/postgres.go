@@ -15,14 +15,14 @@ const application = "selectgate conform"
 
 type postgresClient struct{ conn *pgconn.PgConn }
 
-func dialPostgres(ctx context.Context, door dsn.Target) (client, error) {
+func dialPostgres(ctx context.Context, door dsn.Target, dial dialer) (client, error) {
 	// pgconn fills in from the environment whatever is not given, so all of that is given or overwritten.
 	config, err := pgconn.ParseConfig("host=localhost port=5432 user=- password=- sslmode=disable sslnegotiation=postgres " +
 		"sslrootcert='' sslcert='' sslkey='' target_session_attrs=any connect_timeout=0 min_protocol_version=3.0 max_protocol_version=3.0")
 	if err != nil {
 		return nil, err
 	}
-	config.Host, config.Port = door.Host, uint16(door.Port)
+	config.Host, config.Port, config.DialFunc = door.Host, uint16(door.Port), dial
 	config.User, config.Password, config.Database = door.User, string(door.Password), door.Database
 	config.RuntimeParams = map[string]string{"application_name": application, "client_encoding": "UTF8"}
 	if config.TLSConfig, err = door.TLSConfig(); err != nil {

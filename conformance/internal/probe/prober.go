@@ -3,6 +3,8 @@ package probe
 import (
 	"context"
 	"fmt"
+	"net"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
@@ -133,11 +135,37 @@ func (p *prober) logIn(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	if door := p.Door(p.database, p.token); door.Dialect == classify.MySQL {
-		p.conn, err = dialMySQL(ctx, door)
+		p.conn, err = dialMySQL(ctx, door, p.dial)
 	} else {
-		p.conn, err = dialPostgres(ctx, door)
+		p.conn, err = dialPostgres(ctx, door, p.dial)
 	}
 	return err
+}
+
+type dialer = func(ctx context.Context, network, address string) (net.Conn, error)
+
+// dial starts with a PROXY header if the gateway wants one, as it does where a load balancer shares
+// its machine. The header names the probe's own address.
+func (p *prober) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	socket, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	// Neither is valid for a socket that is not TCP, and no network holds such an address.
+	from, _ := netip.ParseAddrPort(socket.LocalAddr().String())
+	to, _ := netip.ParseAddrPort(socket.RemoteAddr().String())
+	source, destination, family := from.Addr().WithZone(""), to.Addr().WithZone(""), "TCP6"
+	if !slices.ContainsFunc(p.Config.Proxies, func(proxy netip.Prefix) bool { return proxy.Contains(source) }) {
+		return socket, nil
+	}
+	if source.Is4() {
+		family = "TCP4"
+	}
+	if _, err := fmt.Fprintf(socket, "PROXY %s %s %s %d %d\r\n", family, source, destination, from.Port(), to.Port()); err != nil {
+		_ = socket.Close()
+		return nil, err
+	}
+	return socket, nil
 }
 
 func (p *prober) result(probe *probe, path Path) Result {

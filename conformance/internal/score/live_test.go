@@ -360,3 +360,25 @@ func contents(t *testing.T, db *testdb.Server) string {
 	}
 	return strings.Join(values, " ")
 }
+
+// A load balancer on the gateway's own machine is listed under the address that the probes come from.
+func TestProbesFromTheAddressOfATrustedProxy(t *testing.T) {
+	for _, engine := range []testdb.Engine{testdb.Postgres15, testdb.MariaDB} {
+		t.Run(string(engine), func(t *testing.T) {
+			// No probe waits for a timeout this long.
+			d := deploy(t, testgate.Setup{Server: dbtest.On(t, engine), Limits: "statement_timeout: 2m, " + tight})
+			text := strings.Replace(string(must(os.ReadFile(d.ConfigPath))(t)), "listen: {", "listen: {trusted_proxies: [127.0.0.1], ", 1)
+			if err := os.WriteFile(d.ConfigPath, []byte(text), 0o600); err != nil {
+				t.Fatal(err)
+			}
+			must(admin.Send(t.Context(), d.StateDir, admin.Request{Action: admin.Reload}))(t)
+			cfg := d.config(t)
+			report := must(must(probe.Find(t.Context(), cfg, cfg.Agents[testgate.Agent]))(t).Run(t.Context()))(t)
+			for _, result := range report.Results {
+				if result.Group == probe.Reads && (result.Status != probe.Passed || !strings.HasPrefix(result.Record.Client, "127.0.0.1:")) {
+					t.Errorf("%+v", result)
+				}
+			}
+		})
+	}
+}
