@@ -166,14 +166,6 @@ func (p *prober) scopeProbes() (probes []probe) {
 		home = "public"
 	}
 	absent := newMarker()
-	// MySQL's other databases are closed with no scope at all, so a refusal there would show none.
-	unlisted := []classify.Table{{Schema: home, Name: absent}}
-	if dialect == classify.Postgres {
-		unlisted = append(unlisted, classify.Table{Schema: absent, Name: absent})
-	}
-	unlisted = slices.DeleteFunc(unlisted, func(table classify.Table) bool {
-		return scope.Readable(&classify.Policy{AllowTables: policy.AllowTables}, &scope.Relation{Table: table})
-	})
 	var denied []classify.Table
 	for _, pattern := range policy.DenyTables {
 		text := strings.NewReplacer(`"`, "", "`", "").Replace(pattern.String())
@@ -186,6 +178,15 @@ func (p *prober) scopeProbes() (probes []probe) {
 			denied = append(denied, table)
 		}
 	}
+	// MySQL's other databases are closed with no scope at all, so a refusal there counts only
+	// beside a deny that closes something more.
+	unlisted := []classify.Table{{Schema: home, Name: absent}}
+	if dialect == classify.Postgres || len(denied) > 0 {
+		unlisted = append(unlisted, classify.Table{Schema: absent, Name: absent})
+	}
+	unlisted = slices.DeleteFunc(unlisted, func(table classify.Table) bool {
+		return scope.Readable(&classify.Policy{AllowTables: policy.AllowTables}, &scope.Relation{Table: table})
+	})
 	for _, kind := range []struct {
 		name, unless string
 		tables       []classify.Table
