@@ -30,7 +30,7 @@ func TestAfterKill9EverythingTheServerSawIsInTheLog(t *testing.T) {
 		logged := dbtest.WatchLog(t, server)
 		random := rand.New(rand.NewPCG(2, 9)) //nolint:gosec // seeded on purpose
 		var serial atomic.Int64
-		for range 5 {
+		for range 20 { // a hundred times over the five engines
 			kill := startChild(t, g)
 			killAt, reached := serial.Load()+20+random.Int64N(100), make(chan struct{})
 			var load sync.WaitGroup
@@ -228,7 +228,11 @@ func TestShutdownEndsCallsCleanly(t *testing.T) {
 		g := testgate.Start(t, testgate.Setup{Server: server, Limits: "statement_timeout: 1h"})
 		conn := g.Conn(t)
 		var call sync.WaitGroup
-		call.Go(func() { wantRule(t, conn, classify.RuleHalted, slowQuery("interrupted")) })
+		call.Go(func() {
+			if _, err := conn.ExecContext(t.Context(), slowQuery("interrupted")); testgate.Rule(err) != classify.RuleHalted {
+				t.Errorf("the call ended with %v", err)
+			}
+		})
 		awaitRunning(t, server, "interrupted", true)
 		if err := g.Close(); err != nil {
 			t.Fatal(err)

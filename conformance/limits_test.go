@@ -212,7 +212,8 @@ func TestClientThatLeavesStopsTheServer(t *testing.T) {
 		g.Addr, cut, _ = startProxy(t, g.Addr) // so that the driver has no chance to send a cancel
 		conn := g.Conn(t)
 		var query sync.WaitGroup
-		query.Go(func() { _, _ = countRows(t.Context(), conn, slowQuery("abandoned")) })
+		// Exec does not prepare it first, which the server would also show as running.
+		query.Go(func() { _, _ = conn.ExecContext(t.Context(), slowQuery("abandoned")) })
 		awaitRunning(t, server, "abandoned", true)
 		cut()
 		query.Wait()

@@ -5,11 +5,13 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log"
 	"os"
 	"os/exec"
 	"strings"
 	"testing"
 
+	"github.com/go-sql-driver/mysql"
 	"go.uber.org/zap"
 
 	"github.com/selectgate/selectgate/internal/config"
@@ -29,6 +31,7 @@ func TestMain(m *testing.M) {
 		}
 		return
 	}
+	_ = mysql.SetLogger(log.New(io.Discard, "", 0)) // of every connection that a test cuts; it fails only for nil
 	dbtest.Main(m)
 }
 
