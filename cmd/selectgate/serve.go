@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 	"time"
 
@@ -71,6 +72,11 @@ func serve(cmd *cobra.Command, cfg *config.Config, asJSON bool) error {
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)
 	signal.Ignore(syscall.SIGPIPE)
+
+	// Under load one thread is nearly always waiting for the log's sync, and Go is slow to lend its place to another.
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 1)
+	}
 
 	log := operationalLog(cmd.ErrOrStderr(), asJSON)
 	gateway, err := server.Start(cmd.Context(), cfg, server.Options{Log: log, Version: buildVersion()})
