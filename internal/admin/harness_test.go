@@ -156,7 +156,7 @@ func (g *gateway) begin(conn *sql.Conn, query, mark string) <-chan error {
 	g.t.Helper()
 	before, done := g.onServer(mark), make(chan error, 1)
 	go func() { done <- run(conn, query) }() // not prepared first, which the server would also show as running
-	g.t.Cleanup(func() { _ = g.Close() }) // a connection cannot be closed while its query runs
+	g.t.Cleanup(func() { _ = g.Close() })    // a connection cannot be closed while its query runs
 	dbtest.Eventually(g.t, "the server to run "+query, func() bool { return len(done) > 0 || g.onServer(mark) > before })
 	if len(done) > 0 {
 		g.t.Fatalf("%s ended early: %v", query, <-done)
