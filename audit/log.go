@@ -34,6 +34,8 @@ type Options struct {
 	Redact bool
 	// Retention is the age at which whole files are removed, or zero for never.
 	Retention time.Duration
+	// Shipped says that the log is being shipped, so that retention removes only what is known to have left.
+	Shipped bool
 	// FileBytes is the size at which a new file begins. The default is 64 MiB.
 	FileBytes int64
 	// Warn receives what an operator should know. It must not call the log.
@@ -47,11 +49,12 @@ type Options struct {
 // A Log is safe for many goroutines.
 type Log struct {
 	dir     string
-	options Options // Redact and Retention are only the first values of the two fields below
+	options Options // Redact, Shipped and Retention are only the first values of the fields below
 	signer  note.Signer
 	lock    *os.File
 
 	redact    atomic.Bool
+	shipped   atomic.Bool
 	retention atomic.Int64
 	failure   atomic.Pointer[error] // written under mu
 	stop      func()                // ends the upkeep goroutine and waits for it
@@ -87,8 +90,9 @@ func (r Receipt) Call() string { return r.call }
 func NewID() string { return ulid.Make().String() }
 
 // Configure changes the options that a reload can change.
-func (l *Log) Configure(redact bool, retention time.Duration) {
+func (l *Log) Configure(redact bool, retention time.Duration, shipped bool) {
 	l.redact.Store(redact)
+	l.shipped.Store(shipped) // before the retention that it holds back
 	l.retention.Store(int64(retention))
 }
 

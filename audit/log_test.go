@@ -198,10 +198,10 @@ func TestValuesThatMustNotBeStored(t *testing.T) {
 	must(log.Intend(audit.Intent{Actor: postgres, SQL: "ALTER ROLE a PASSWORD 'hunter\xff'", Fingerprint: "of hunter", Rule: "parse", Error: `near "'hunter'"`}))
 	must(log.Intend(audit.Intent{Actor: postgres, SQL: "UPDATE u SET password = $1", Params: params, Rule: "write"}))
 	before := must(log.Intend(audit.Intent{Actor: postgres, SQL: "SELECT 'kept' AS password"}))
-	log.Configure(true, 0)
+	log.Configure(true, 0, false)
 	log.Finish(before, audit.Outcome{Result: audit.Failed, Error: "no such hunter"})
 	during := must(log.Intend(audit.Intent{Actor: postgres, SQL: "SELECT 'hunter', $1::int", Params: params}))
-	log.Configure(false, 0)
+	log.Configure(false, 0, false)
 	log.Finish(during, audit.Outcome{Result: audit.Failed, Error: `invalid input: "hunter"`})
 
 	if all := stored(dir); bytes.Contains(all, []byte("hunter")) || bytes.Contains(all, []byte("base64")) {
@@ -292,7 +292,7 @@ func TestRetentionRemovesOldFilesAndSaysSo(t *testing.T) {
 		dir := t.TempDir()
 		run := func(sql string, retention time.Duration) {
 			log := open(t, dir, audit.Options{})
-			log.Configure(false, retention)
+			log.Configure(false, retention, false)
 			call(log, sql)
 			time.Sleep(time.Second)
 			check(t, log.Close())

@@ -40,7 +40,7 @@ func Open(stateDir string, options Options) (*Log, error) {
 	}
 	l := &Log{dir: logfile.Dir(stateDir), options: options}
 	l.synced.L = &l.mu
-	l.Configure(options.Redact, options.Retention)
+	l.Configure(options.Redact, options.Retention, options.Shipped)
 	var err error
 	if l.lock, err = lockDir(l.dir); err != nil {
 		return nil, fmt.Errorf("opening the audit log in %s: %w", l.dir, err)

@@ -100,7 +100,7 @@ func (l *Log) expire() error {
 		return err
 	}
 	shipped, err := cursor.Load(filepath.Dir(l.dir))
-	if err != nil {
+	if err != nil || l.shipped.Load() && !shipped.Active { // a cursor that is missing shows nothing to have left
 		return err
 	}
 	cutoff := string(logfile.AppendTime(nil, time.Now().Add(-retention)))

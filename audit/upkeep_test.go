@@ -1,6 +1,12 @@
 package audit
 
-import "testing"
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/selectgate/selectgate/internal/evidence/logfile"
+)
 
 func TestWarningComesWellBeforeTheDiskIsFull(t *testing.T) {
 	const mib, gib = 1 << 20, 1 << 30
@@ -13,5 +19,23 @@ func TestWarningComesWellBeforeTheDiskIsFull(t *testing.T) {
 	}
 	if free, total, err := diskSpace(t.TempDir()); err != nil || total == 0 || free > total {
 		t.Errorf("got %d of %d, %v", free, total, err)
+	}
+}
+
+func TestAShippedLogWithNoCursorLosesNothingToRetention(t *testing.T) {
+	dir := t.TempDir()
+	for run, shipped := range []bool{true, true, true, false} { // each start begins a file
+		log, err := Open(dir, Options{Retention: time.Nanosecond, Shipped: shipped})
+		if err != nil {
+			t.Fatal(err)
+		}
+		log.stop() // so that the one run of retention is ours
+		if err := errors.Join(log.Event(Event{Type: "start"}), log.expire(), log.Close()); err != nil {
+			t.Fatal(err)
+		}
+		files, err := logfile.List(log.dir)
+		if kept := len(files) == run+1; err != nil || kept != shipped {
+			t.Fatalf("start %d, shipped %t: %d files, %v", run, shipped, len(files), err)
+		}
 	}
 }

@@ -101,7 +101,7 @@ func (g *Gate) Configure(cfg *config.Config) error {
 			next.databases[name] = openDatabase(target, g.log.With(zap.String("database", name)))
 		}
 	}
-	g.audit.Configure(cfg.Audit.Redact, cfg.Audit.Retention)
+	g.audit.Configure(cfg.Audit.Redact, cfg.Audit.Retention, cfg.OTLP.Endpoint != "")
 	g.inForce.Store(next)
 	g.fleet.reconsider()
 	for name, db := range old.databases {

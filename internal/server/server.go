@@ -74,11 +74,8 @@ func (s *Server) start(ctx context.Context, cfg *config.Config, options Options)
 		return fmt.Errorf("making state_dir: %w", err)
 	}
 	logOptions := audit.Options{
-		Redact: cfg.Audit.Redact, Retention: cfg.Audit.Retention, Sync: options.Sync,
+		Redact: cfg.Audit.Redact, Retention: cfg.Audit.Retention, Shipped: cfg.OTLP.Endpoint != "", Sync: options.Sync,
 		Warn: func(message string) { s.log.Warn(message) },
-	}
-	if cfg.OTLP.Endpoint != "" {
-		logOptions.Retention = 0 // the gate sets it, by when the cursor holds what is unshipped
 	}
 	if cfg.Listen.Metrics != "" {
 		s.monitor = &monitor{metrics: metrics.New(options.Version)}

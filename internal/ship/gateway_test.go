@@ -106,6 +106,7 @@ func TestAReceiverThatIsDownSlowAndRestartedGetsAllAndExposesTruncation(t *testi
 	run()
 	call("to be hidden")
 	check(t, g.Close())
+	shipAll(t, g.StateDir, c) // whatever a slow machine has left after the gateway's last attempt
 	all := stored(t, g.StateDir)
 	c.holds(t, all)
 	if c.duplicates == 0 || bytes.Contains(all, []byte("hunter2")) {

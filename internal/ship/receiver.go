@@ -54,7 +54,10 @@ type answer struct {
 func newReceiver(target config.OTLP, version string) *receiver {
 	return &receiver{OTLP: target, userAgent: "selectgate/" + version, client: &http.Client{
 		// Neither a proxy from the environment nor a redirect may take records and headers elsewhere.
-		Transport:     &http.Transport{MaxResponseHeaderBytes: 64 << 10, IdleConnTimeout: time.Minute},
+		Transport: &http.Transport{
+			MaxResponseHeaderBytes: 64 << 10, IdleConnTimeout: time.Minute,
+			HTTP2: &http.HTTP2Config{SendPingTimeout: requestTimeout / 2}, // or retries would stay on a dead connection
+		},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		Timeout:       requestTimeout,
 	}}
@@ -87,7 +90,7 @@ func (r *receiver) post(ctx context.Context, body []byte) (answer, error) {
 		partial, ok := parse(content)
 		success, successOK := parse(partial.bytes[1])
 		// A web server's page, or a proxy's login form, is no proof that the records arrived.
-		if len(content) > 0 && mediaType != protobuf || !ok || !successOK {
+		if mediaType != protobuf && (len(content) > 0 || mediaType != "") || !ok || !successOK {
 			return answer{}, fmt.Errorf("%w: its %s is not an answer of OTLP; check audit.otlp.endpoint", errFinal, status)
 		}
 		return answer{rejected: int64(min(success.numbers[1], math.MaxInt32)), message: r.quote(string(success.bytes[2]))}, nil

@@ -29,6 +29,7 @@ func TestOnlyWhatOTLPAllowsIsRetried(t *testing.T) {
 		429: true, 502: true, 503: true, 504: true,
 		400: false, 401: false, 404: false, 408: false, 413: false, 500: false, 302: false, 307: false,
 		200: false, // with a body that is not OTLP's
+		202: false, // with an empty web page
 	} {
 		t.Run(fmt.Sprint(status), func(t *testing.T) {
 			t.Parallel()
@@ -40,6 +41,10 @@ func TestOnlyWhatOTLPAllowsIsRetried(t *testing.T) {
 				switch status {
 				case http.StatusOK:
 					w.Header().Set("Content-Type", "text/html")
+				case http.StatusAccepted:
+					w.Header().Set("Content-Type", "text/html")
+					w.WriteHeader(status)
+					return
 				case http.StatusTooManyRequests:
 					w.Header().Set("Retry-After", "1")
 				}
