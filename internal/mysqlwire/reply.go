@@ -12,6 +12,8 @@ type End struct {
 	Rows               bool
 	Status, Warnings   uint16
 	Affected, InsertID uint64
+	// Changes is only for an OK packet to a peer that has asked for them. ParseEnd leaves it empty.
+	Changes Changes
 }
 
 // IsEOF reports whether a packet of the given size and first byte is an EOF packet. A row can start
@@ -52,8 +54,15 @@ func (w *Writer) End(end End) {
 	}
 	packet = protocol.AppendLengthEncodedInteger(packet, end.Affected)
 	packet = protocol.AppendLengthEncodedInteger(packet, end.InsertID)
+	if end.Changes != "" {
+		end.Status |= protocol.SERVER_SESSION_STATE_CHANGED
+	}
 	packet = binary.LittleEndian.AppendUint16(packet, end.Status)
-	w.Frame(binary.LittleEndian.AppendUint16(packet, end.Warnings))
+	packet = binary.LittleEndian.AppendUint16(packet, end.Warnings)
+	if end.Changes != "" {
+		packet = AppendCounted(append(packet, 0), string(end.Changes)) // after an empty message
+	}
+	w.Packet(packet)
 }
 
 // A Column is the packet that defines a column or a parameter.

@@ -19,13 +19,13 @@ import (
 )
 
 // offered are the gateway's capabilities. Among those left out are LOCAL_FILES, compression, query
-// attributes, session tracking and MariaDB's extensions, which LONG_PASSWORD turns off.
+// attributes and MariaDB's extensions, which LONG_PASSWORD turns off.
 const offered = protocol.CLIENT_LONG_PASSWORD | protocol.CLIENT_FOUND_ROWS | protocol.CLIENT_LONG_FLAG |
 	protocol.CLIENT_CONNECT_WITH_DB | protocol.CLIENT_IGNORE_SPACE | protocol.CLIENT_PROTOCOL_41 |
 	protocol.CLIENT_INTERACTIVE | protocol.CLIENT_SSL | protocol.CLIENT_TRANSACTIONS | protocol.CLIENT_SECURE_CONNECTION |
 	protocol.CLIENT_MULTI_STATEMENTS | protocol.CLIENT_MULTI_RESULTS | protocol.CLIENT_PS_MULTI_RESULTS |
 	protocol.CLIENT_PLUGIN_AUTH | protocol.CLIENT_CONNECT_ATTRS | protocol.CLIENT_PLUGIN_AUTH_LENENC_CLIENT_DATA |
-	protocol.CLIENT_DEPRECATE_EOF
+	protocol.CLIENT_SESSION_TRACK | protocol.CLIENT_DEPRECATE_EOF
 
 const (
 	// unknownVersion greets a client while no database has been reached, whose login then fails.
@@ -96,7 +96,7 @@ func (l *login) run(g *gate.Gate, id uint32) (*client, error) {
 	}
 	l.conn.Answered()
 	session, err := handshake.OpenMySQL(ctx, proved, gate.MySQLOptions{
-		ID: id, Collation: hello.collation,
+		ID: id, Collation: hello.collation, Database: hello.database, SessionTrack: hello.has(protocol.CLIENT_SESSION_TRACK),
 		MultiStatements: hello.has(protocol.CLIENT_MULTI_STATEMENTS), IgnoreSpace: hello.has(protocol.CLIENT_IGNORE_SPACE),
 	})
 	if errors.Is(err, gate.ErrLogin) {

@@ -124,6 +124,17 @@ final class WithJdbc {
       c.setClientInfo("ApplicationName", "report");
       return Arrays.asList(c.isValid(30), c.getTransactionIsolation(), c.getCatalog(), c.getSchema(), c.getClientInfo("ApplicationName"));
     });
+    if (!Report.POSTGRES) {
+      // Where session tracking is offered, Connector/J relies on it and does not ask.
+      Report.same("catalog after USE", () -> {
+        try (Statement s = c.createStatement()) {
+          s.execute("USE information_schema");
+          String away = c.getCatalog();
+          s.execute("USE " + Report.NAME);
+          return List.of(away, c.getCatalog());
+        }
+      });
+    }
     Report.same("savepoints", () -> {
       c.setAutoCommit(false);
       Savepoint point = c.setSavepoint();

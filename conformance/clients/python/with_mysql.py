@@ -35,8 +35,7 @@ def session(connect: Callable[..., Connection], connection_id: Callable[[Connect
     same(prefix + "warnings", lambda: (rows(conn, "SELECT CAST('x' AS SIGNED)"), rows(conn, "SHOW WARNINGS")))
     same(prefix + "found rows", lambda: (rows(conn, "SELECT SQL_CALC_FOUND_ROWS id FROM orders LIMIT 1"), rows(conn, "SELECT FOUND_ROWS()")))
     same(prefix + "several statements", several)
-    if prefix != "C ":  # which learns of SET NAMES only by session tracking; see docs/clients.md
-        same(prefix + "latin1", latin1)
+    same(prefix + "latin1", latin1)
     same(prefix + "cancel by the greeting's id", lambda: cancel(connection_id(conn)))
     same(prefix + "cancel by CONNECTION_ID()", lambda: cancel(rows(conn, "SELECT CONNECTION_ID()")[0][0]))
     return conn

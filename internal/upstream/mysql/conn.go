@@ -31,8 +31,10 @@ type Options struct {
 	// ID is the connection id that the client was greeted with.
 	ID        uint32
 	Collation byte
+	// Database is the name that the client gave, if any. It does not choose the session's.
+	Database string
 	// These are the capabilities of the same names.
-	MultiStatements, IgnoreSpace bool
+	MultiStatements, IgnoreSpace, SessionTrack bool
 }
 
 // A Conn is one session's connection. Only Is may be called at the same time as another method, with
@@ -50,6 +52,8 @@ type Conn struct {
 	settings settings
 	tx       transaction
 	last     aftermath
+	// knownDatabase is the one that a client with session tracking takes to be current.
+	knownDatabase string
 	// variables is set if the client may have assigned a user variable on this link.
 	variables bool
 	// lostSnapshot and lostVariables say what went with a link, until the client has been told.
@@ -63,7 +67,7 @@ type Conn struct {
 // Connect opens a session. kill serves KILL QUERY. The error is a *classify.Refusal.
 func (d *Database) Connect(ctx context.Context, options Options, kill func(id uint64) error) (*Conn, error) {
 	c := &Conn{
-		db: d, options: options, kill: kill, statements: map[*Statement]struct{}{},
+		db: d, options: options, kill: kill, statements: map[*Statement]struct{}{}, knownDatabase: options.Database,
 		session: classifier.Session{Database: d.target.Load().Database, MultiStatements: options.MultiStatements},
 	}
 	if err := c.connect(ctx); err != nil {

@@ -69,13 +69,11 @@ func literal(value mysqlwire.Value) string {
 func (c *Conn) setUp(l *link) error {
 	l.applied, l.level, l.began, l.planPinned = characteristics{}, "", time.Time{}, false
 	l.say("SET SESSION TRANSACTION READ ONLY", "SET SESSION completion_type = 0")
-	isolation := "@@transaction_isolation"
 	if l.mariadb {
-		isolation = "@@tx_isolation"
 		// These would take the empty transaction between two calls for one that is held.
 		l.say("SET SESSION idle_transaction_timeout = 0, SESSION idle_readonly_transaction_timeout = 0")
 	}
-	facts, err := l.askRow("CONNECTION_ID()", serverName, "@@autocommit + 0", isolation, "DATABASE()")
+	facts, err := l.askRow("CONNECTION_ID()", serverName, "@@autocommit + 0", "@@"+isolationVariable(l.mariadb), "DATABASE()")
 	if err != nil {
 		return err
 	}

@@ -72,6 +72,9 @@ func (c *Conn) answer(j *job) error {
 	if err != nil {
 		return err
 	}
+	if c.options.SessionTrack && !end.Rows {
+		end.Changes = c.changes(j)
+	}
 	if j.out.End(c.forClient(end, j.more)); j.out.Err() != nil {
 		return causeOr(j.run.Context, upstream.ErrClientGone)
 	}
