@@ -2,6 +2,7 @@ package mysqlwire
 
 import (
 	"encoding/binary"
+	"slices"
 
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
 )
@@ -88,6 +89,28 @@ func (c Column) Name() string {
 		f.Counted()
 	}
 	return string(f.Counted())
+}
+
+// ExtendedMetadata is MariaDB's capability by which a Column has one more field after its names. That
+// tells apart the types which the protocol has no code for, such as JSON.
+const ExtendedMetadata = 1 << 3
+
+// afterNames returns the length of the names that the column starts with.
+func (c Column) afterNames() int {
+	f := Parse(c)
+	for range 6 { // catalog, database, and two each for the table and the column
+		f.Counted()
+	}
+	return len(c) - f.Len()
+}
+
+// IsExtended reports whether a column of a result set has extended metadata.
+func (c Column) IsExtended() bool { return len(c)-c.afterNames() > 1+columnTail }
+
+// Extended returns a copy of a column that has no extended metadata, with an empty field for it.
+func (c Column) Extended() Column {
+	at := c.afterNames()
+	return slices.Concat(c[:at], Column{0}, c[at:])
 }
 
 // Type returns the column's type.

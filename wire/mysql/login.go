@@ -18,8 +18,8 @@ import (
 	"github.com/selectgate/selectgate/wire"
 )
 
-// offered are the gateway's capabilities. Among those left out are LOCAL_FILES, compression, query
-// attributes and MariaDB's extensions, which LONG_PASSWORD turns off.
+// offered are the gateway's capabilities. Among those left out are LOCAL_FILES, compression and query
+// attributes. LONG_PASSWORD turns MariaDB's extensions off, so a greeting as MariaDB goes without it.
 const offered = protocol.CLIENT_LONG_PASSWORD | protocol.CLIENT_FOUND_ROWS | protocol.CLIENT_LONG_FLAG |
 	protocol.CLIENT_CONNECT_WITH_DB | protocol.CLIENT_IGNORE_SPACE | protocol.CLIENT_PROTOCOL_41 |
 	protocol.CLIENT_INTERACTIVE | protocol.CLIENT_SSL | protocol.CLIENT_TRANSACTIONS | protocol.CLIENT_SECURE_CONNECTION |
@@ -98,6 +98,7 @@ func (l *login) run(g *gate.Gate, id uint32) (*client, error) {
 	session, err := handshake.OpenMySQL(ctx, proved, gate.MySQLOptions{
 		ID: id, Collation: hello.collation, Database: hello.database, SessionTrack: hello.has(protocol.CLIENT_SESSION_TRACK),
 		MultiStatements: hello.has(protocol.CLIENT_MULTI_STATEMENTS), IgnoreSpace: hello.has(protocol.CLIENT_IGNORE_SPACE),
+		ExtendedMetadata: hello.extensions&mysqlwire.ExtendedMetadata != 0,
 	})
 	if errors.Is(err, gate.ErrLogin) {
 		return nil, accessDenied(hello, l.conn.Address().Addr().String())
@@ -144,13 +145,17 @@ func (l *login) read() ([]byte, error) {
 
 // greet sends the greeting and returns the client's response, having started TLS if it asks.
 func (l *login) greet(version string, id uint32) (response, error) {
+	capabilities, extensions := offered, uint32(0)
+	if strings.Contains(version, "MariaDB") {
+		capabilities, extensions = offered&^protocol.CLIENT_LONG_PASSWORD, mysqlwire.ExtendedMetadata
+	}
 	greeting := append([]byte{protocol.ClassicProtocolVersion}, version+"\x00"...)
 	greeting = binary.LittleEndian.AppendUint32(greeting, id)
 	greeting = append(append(greeting, l.scramble[:8]...), 0)
-	greeting = binary.LittleEndian.AppendUint16(greeting, uint16(offered&0xffff))
+	greeting = binary.LittleEndian.AppendUint16(greeting, uint16(capabilities&0xffff))
 	greeting = binary.LittleEndian.AppendUint16(append(greeting, defaultCollation), protocol.SERVER_STATUS_AUTOCOMMIT)
-	greeting = binary.LittleEndian.AppendUint16(greeting, uint16(offered>>16))
-	greeting = append(append(greeting, scrambleSize+1), mysqlwire.Mark+"\x00\x00\x00\x00"...)
+	greeting = binary.LittleEndian.AppendUint16(greeting, uint16(capabilities>>16))
+	greeting = binary.LittleEndian.AppendUint32(append(append(greeting, scrambleSize+1), mysqlwire.Mark...), extensions)
 	greeting = append(append(greeting, l.scramble[8:]...), "\x00"+protocol.AUTH_CACHING_SHA2_PASSWORD+"\x00"...)
 	packet, err := l.exchange(greeting)
 	if err == nil && asksForTLS(packet) {
@@ -161,7 +166,7 @@ func (l *login) greet(version string, id uint32) (response, error) {
 	if err != nil {
 		return response{}, err
 	}
-	return parseResponse(packet)
+	return parseResponse(packet, extensions)
 }
 
 // proofSizes has the password plugins that are served.

@@ -15,6 +15,8 @@ type response struct {
 	collation                           byte
 	user, database, plugin, application string
 	proof                               []byte
+	// extensions are the capabilities of MariaDB's own that were both offered and asked for.
+	extensions uint32
 }
 
 func (r *response) has(capability uint32) bool { return r.capabilities&capability != 0 }
@@ -27,7 +29,7 @@ func asksForTLS(packet []byte) bool {
 	return len(packet) == fixedPart && f.Uint32()&protocol.CLIENT_SSL != 0
 }
 
-func parseResponse(packet []byte) (response, error) {
+func parseResponse(packet []byte, extensions uint32) (response, error) {
 	f := mysqlwire.Parse(packet)
 	r := response{capabilities: f.Uint32() & offered, plugin: protocol.AUTH_NATIVE_PASSWORD}
 	if f.Err() == nil && !r.has(protocol.CLIENT_PROTOCOL_41) {
@@ -35,7 +37,10 @@ func parseResponse(packet []byte) (response, error) {
 	}
 	f.Uint32() // the largest packet that the client takes, which servers ignore
 	r.collation = f.Byte()
-	f.Bytes(23)
+	f.Bytes(19)
+	if asked := f.Uint32(); !r.has(protocol.CLIENT_LONG_PASSWORD) {
+		r.extensions = asked & extensions
+	}
 	r.user = string(f.Terminated())
 	if r.has(protocol.CLIENT_PLUGIN_AUTH_LENENC_CLIENT_DATA) {
 		r.proof = f.Counted()

@@ -11,7 +11,7 @@ func FuzzResponse(f *testing.F) {
 	f.Add([]byte(fixed + "agent\x00\xfe\xff\xff\xff\xff\xff\xff\xff\xff"))
 	f.Add([]byte(fixed + "a\x00\x00\x00\x00\x03\xfc\xff\xff"))
 	f.Fuzz(func(t *testing.T, packet []byte) {
-		r, err := parseResponse(packet)
+		r, err := parseResponse(packet, 0)
 		if err != nil {
 			if loginError(err) == nil {
 				t.Errorf("the client would not be told of %v", err)

@@ -4,8 +4,7 @@ const mysql = require('mysql2/promise');
 const { login, same, refused, errorOf, cancelled, WRITE, OVER_THE_CAP, COUNT, VALUES } = require('./report');
 
 async function main() {
-  // MariaDB marks JSON columns by an extension of the protocol that the gateway lacks; see docs/clients.md.
-  const conn = await mysql.createConnection({ ...login, multipleStatements: true, supportBigNumbers: true, jsonStrings: true });
+  const conn = await mysql.createConnection({ ...login, multipleStatements: true, supportBigNumbers: true });
   const rows = async (...args) => (await conn.query(...args))[0];
   const count = async () => (await rows(COUNT))[0].n;
   const streamed = (sql) => conn.connection.query(sql).stream({ highWaterMark: 7 }).toArray();
@@ -13,7 +12,7 @@ async function main() {
   for (const method of ['query', 'execute']) {
     await same(`types by ${method}`, async () => {
       const [found, fields] = await conn[method]('SELECT * FROM samples WHERE id > ? ORDER BY id', [0]);
-      return [found, fields.map((f) => [f.schema, f.table, f.name, f.columnType, f.columnLength, f.flags, f.decimals, f.characterSet])];
+      return [found, fields.map((f) => [f.schema, f.table, f.name, f.columnType, f.columnLength, f.flags, f.decimals, f.characterSet, f.extendedFormat])];
     });
     await same(`parameters by ${method}`, async () => (await conn[method]('SELECT ? AS a, HEX(?) AS b, ? AS c, ? AS d', VALUES))[0]);
     await same(`server error by ${method}`, async () => {
@@ -30,6 +29,7 @@ async function main() {
     await statement.close();
     return found;
   });
+  await same('warnings', async () => [await rows("SELECT CAST('x' AS SIGNED)"), await rows('SHOW WARNINGS')]);
   await same('several statements', () => rows('SELECT 1; SELECT name FROM customers ORDER BY id;'));
   await same('stream', () => streamed('SELECT * FROM readings ORDER BY id LIMIT 200'));
   await refused('rows: stream', () => streamed(OVER_THE_CAP), count);

@@ -34,7 +34,7 @@ type Options struct {
 	// Database is the name that the client gave, if any. It does not choose the session's.
 	Database string
 	// These are the capabilities of the same names.
-	MultiStatements, IgnoreSpace, SessionTrack bool
+	MultiStatements, IgnoreSpace, SessionTrack, ExtendedMetadata bool
 }
 
 // A Conn is one session's connection. Only Is may be called at the same time as another method, with
@@ -102,7 +102,7 @@ func (c *Conn) classify(ctx context.Context, sql string, session classifier.Sess
 }
 
 func (c *Conn) connect(ctx context.Context) error {
-	conn, err := c.db.dial(ctx, func(conn *client.Conn) error {
+	conn, err := c.db.dial(ctx, c.options.ExtendedMetadata, func(conn *client.Conn) error {
 		conn.UnsetCapability(protocol.CLIENT_DEPRECATE_EOF) // the older form is the one that every server has
 		if c.options.IgnoreSpace {
 			return conn.SetCapability(protocol.CLIENT_IGNORE_SPACE)
@@ -114,6 +114,11 @@ func (c *Conn) connect(ctx context.Context) error {
 		return causeOr(ctx, upstream.Unreachable)
 	}
 	c.link = c.db.takeOver(conn)
+	if c.options.ExtendedMetadata {
+		if err := c.own(ctx, (*link).checkMetadata); err != nil {
+			return err
+		}
+	}
 	return c.own(ctx, c.setUp)
 }
 

@@ -35,7 +35,7 @@ type Database struct {
 func Open(target dsn.Target, log *zap.Logger) *Database {
 	d := &Database{log: log, probing: make(chan struct{}, 1)}
 	d.Retarget(target)
-	d.catalog = catalog.New(target.Database, func(ctx context.Context) (*client.Conn, error) { return d.dial(ctx) })
+	d.catalog = catalog.New(target.Database, func(ctx context.Context) (*client.Conn, error) { return d.dial(ctx, false) })
 	return d
 }
 
@@ -49,8 +49,8 @@ func (d *Database) Close() {
 	d.catalog.Close()
 }
 
-func (d *Database) dial(ctx context.Context, options ...client.Option) (*client.Conn, error) {
-	conn, err := dial(ctx, *d.target.Load(), options...)
+func (d *Database) dial(ctx context.Context, extended bool, options ...client.Option) (*client.Conn, error) {
+	conn, err := dial(ctx, *d.target.Load(), extended, options...)
 	if err == nil {
 		d.version.Store(new(conn.GetServerVersion()))
 	}
@@ -59,7 +59,7 @@ func (d *Database) dial(ctx context.Context, options ...client.Option) (*client.
 
 // aside does work on a connection of its own, which is closed when ctx ends.
 func (d *Database) aside(ctx context.Context, work func(*client.Conn) error) error {
-	conn, err := d.dial(ctx)
+	conn, err := d.dial(ctx, false)
 	if err != nil {
 		return err
 	}

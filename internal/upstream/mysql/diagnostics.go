@@ -151,6 +151,11 @@ func (c *Conn) showConditions(j *job) (end mysqlwire.End, answered bool, err err
 			rows = append(rows, mysqlwire.AppendCounted(mysqlwire.AppendCounted(row, condition.code), condition.message))
 		}
 	}
+	if c.options.ExtendedMetadata {
+		for i, column := range columns {
+			columns[i] = column.Extended()
+		}
+	}
 	c.last.rows, c.last.onServer = true, false
 	j.out.Columns(columns, c.forClient(end, j.more))
 	result := upstream.Result{CatalogOnly: j.CatalogOnly}

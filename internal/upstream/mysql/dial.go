@@ -20,22 +20,22 @@ import (
 const connectTimeout = 8 * time.Second
 
 // dial logs in to the target. The connection never has LOCAL_FILES or multi-statements, which
-// go-mysql offers only when told to.
-func dial(ctx context.Context, target dsn.Target, options ...client.Option) (*client.Conn, error) {
+// go-mysql offers only when told to. extended asks for MariaDB's extended metadata, which go-mysql cannot read.
+func dial(ctx context.Context, target dsn.Target, extended bool, options ...client.Option) (*client.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	config, err := target.TLSConfig()
 	if err != nil {
 		return nil, err
 	}
-	conn, err := logIn(ctx, target, config, options)
+	conn, err := logIn(ctx, target, config, extended, options)
 	if err != nil && target.TLS.Mode == "prefer" && strings.Contains(err.Error(), "does not support TLS") {
-		return logIn(ctx, target, nil, options)
+		return logIn(ctx, target, nil, extended, options)
 	}
 	return conn, err
 }
 
-func logIn(ctx context.Context, target dsn.Target, config *tls.Config, options []client.Option) (conn *client.Conn, err error) {
+func logIn(ctx context.Context, target dsn.Target, config *tls.Config, extended bool, options []client.Option) (conn *client.Conn, err error) {
 	network, address := target.Address()
 	socket, err := new(net.Dialer).DialContext(ctx, network, address)
 	if err != nil {
@@ -55,8 +55,11 @@ func logIn(ctx context.Context, target dsn.Target, config *tls.Config, options [
 		}
 	}()
 	wrapped := socket
+	if extended {
+		wrapped = &extendingConn{Conn: wrapped}
+	}
 	if network == "tcp" && config == nil && target.Password != "" {
-		wrapped = &discreetConn{Conn: socket, password: append([]byte(target.Password), 0)}
+		wrapped = &discreetConn{Conn: wrapped, password: append([]byte(target.Password), 0)}
 	}
 	base := func(c *client.Conn) error {
 		c.UnsetCapability(protocol.CLIENT_QUERY_ATTRIBUTES)
@@ -76,6 +79,8 @@ type discreetConn struct {
 	net.Conn
 	password []byte // with the NUL that ends it
 }
+
+func (c *discreetConn) NetConn() net.Conn { return c.Conn }
 
 func (c *discreetConn) Write(packet []byte) (int, error) {
 	const header = 4

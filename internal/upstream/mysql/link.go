@@ -29,6 +29,8 @@ type link struct {
 	mariadb bool
 	thread  thread
 	stopper upstream.Stopper
+	// extend is set if the client expects extended metadata and the server sends none.
+	extend bool
 	// killed is set when a KILL QUERY has been sent for the link.
 	killed atomic.Bool
 
@@ -60,17 +62,13 @@ var errTooMuch = errors.New("the server's answer is too large")
 
 // takeOver goes on from go-mysql's login, after which the server sends nothing unasked.
 func (d *Database) takeOver(conn *client.Conn) *link {
-	stream := conn.Conn.Conn
-	l := &link{
-		socket: stream, in: mysqlwire.NewReader(stream, readBuffer), out: mysqlwire.NewWriter(stream, writeBuffer),
-		mariadb: strings.Contains(conn.GetServerVersion(), "MariaDB"), usedAt: time.Now(),
+	stream, socket := conn.Conn.Conn, beneath(conn.Conn.Conn)
+	if _, secure := stream.(*tls.Conn); !secure {
+		stream = socket // the other wrappers are for the login alone
 	}
-	switch wrapped := stream.(type) {
-	case *tls.Conn:
-		l.socket = wrapped.NetConn()
-	case *discreetConn:
-		l.socket = wrapped.Conn
-		l.out = mysqlwire.NewWriter(l.socket, writeBuffer)
+	l := &link{
+		socket: socket, in: mysqlwire.NewReader(stream, readBuffer), out: mysqlwire.NewWriter(stream, writeBuffer),
+		mariadb: strings.Contains(conn.GetServerVersion(), "MariaDB"), usedAt: time.Now(),
 	}
 	l.stopper = upstream.Stopper{
 		Cancel: func(ctx context.Context) error {
@@ -83,6 +81,14 @@ func (d *Database) takeOver(conn *client.Conn) *link {
 		}),
 	}
 	return l
+}
+
+// beneath returns the socket under TLS and the login's wrappers.
+func beneath(conn net.Conn) net.Conn {
+	if wrapper, ok := conn.(interface{ NetConn() net.Conn }); ok {
+		return beneath(wrapper.NetConn())
+	}
+	return conn
 }
 
 func (l *link) close() { _ = l.socket.Close() } // nothing is left to do about an error
@@ -210,6 +216,9 @@ func (l *link) definitions(count int) (columns []mysqlwire.Column, end mysqlwire
 				err = mysqlwire.ErrMalformed
 			}
 			return columns, end, err
+		}
+		if l.extend {
+			packet = mysqlwire.Column(packet).Extended()
 		}
 		held += len(packet) + overhead
 		columns = append(columns, slices.Clone(packet))
