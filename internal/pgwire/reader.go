@@ -28,15 +28,6 @@ type Reader struct{ in *bufio.Reader }
 // NewReader returns a Reader with a buffer of the given size.
 func NewReader(r io.Reader, size int) *Reader { return &Reader{bufio.NewReaderSize(r, size)} }
 
-// PeekKind waits for the next message and returns its kind, without taking it.
-func (r *Reader) PeekKind() (byte, error) {
-	kind, err := r.in.Peek(1)
-	if err != nil {
-		return 0, err
-	}
-	return kind[0], nil
-}
-
 // Next reads a header, and returns the message's kind and the size of its body.
 func (r *Reader) Next() (kind byte, size int, err error) {
 	header, err := r.in.Peek(headerSize)
@@ -79,9 +70,6 @@ func (r *Reader) Arrived(size int) []byte {
 	start, _ := r.in.Peek(min(size, r.in.Buffered())) // cannot fail: the bytes are in the buffer
 	return start
 }
-
-// Buffered reports whether more has arrived than was read.
-func (r *Reader) Buffered() bool { return r.in.Buffered() > 0 }
 
 // Skip drops a body.
 func (r *Reader) Skip(size int) error {
