@@ -3,6 +3,7 @@ package mysql
 import (
 	"encoding/hex"
 	"hash/fnv"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -20,20 +21,41 @@ const maxStatements = 1000
 // the session's database stands for the configured one. If that is empty too, any database but the
 // server's own passes.
 func Classify(sql string, session Session, policy *classify.Policy, catalog *Catalog) *classify.Verdict {
+	verdict, _ := Judge(sql, session, policy, catalog)
+	return verdict
+}
+
+// Judge is [Classify] for a caller that caches verdicts. Unless the text is refused, unread yields
+// the offsets in sql of numbers whose values no rule has read.
+func Judge(sql string, session Session, policy *classify.Policy, catalog *Catalog) (verdict *classify.Verdict, unread iter.Seq[int]) {
 	j := newJudge(sql, session, policy, catalog)
-	verdict := &classify.Verdict{}
+	verdict = &classify.Verdict{}
 	if verdict.Refusal = CheckSession(session); verdict.Refusal != nil {
-		return verdict
+		return verdict, nil
 	}
 	all, err := lex.Scan(sql, j.mode)
 	verdict.Fingerprint = fingerprint(sql, all)
 	if err != nil {
 		verdict.Refusal = j.refuseLexing(all, err)
-		return verdict
+		return verdict, nil
 	}
 	verdict.Statements, verdict.Refusal = j.message(all)
 	verdict.Tables = slices.SortedFunc(maps.Keys(j.tables), compareTables)
-	return verdict
+	return verdict, unreadNumbers(all)
+}
+
+// unreadNumbers yields the numbers of the statements that are queries. The rules see a query through
+// its copy, which has no number's digits. A hint is one token, so what it holds is not among them.
+func unreadNumbers(all tokens) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for ts := range all.split(";") {
+			for _, token := range ts {
+				if token.Kind == lex.Number && queryWords[ts[0].Key] && !yield(token.Start) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // A judge holds the state of one call of Classify.

@@ -8,6 +8,7 @@ package postgres
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 	"strings"
 
@@ -30,24 +31,26 @@ type Session struct {
 // Classify judges one message, given in the session's encoding. With a nil catalog it knows only
 // what a new PostgreSQL 18 database holds, and takes an empty search path for the default one.
 func Classify(sql string, session Session, policy *classify.Policy, catalog *Catalog) *classify.Verdict {
+	verdict, _, _ := Judge(sql, session, policy, catalog)
+	return verdict
+}
+
+// Judge is [Classify] for a caller that can look up what the catalog lacks and ask again, and that
+// caches verdicts. Unless the text is refused, unread yields the offsets in sql of integer constants
+// whose values no rule has read.
+func Judge(sql string, session Session, policy *classify.Policy, catalog *Catalog) (verdict *classify.Verdict, gaps Gaps, unread iter.Seq[int]) {
 	if catalog == nil {
 		catalog = builtInCatalog()
 		session.SearchPath = cmp.Or(session.SearchPath, "public")
 		session.LoginSearchPath = cmp.Or(session.LoginSearchPath, "public")
 	}
-	verdict, _ := Judge(sql, session, policy, catalog)
-	return verdict
-}
-
-// Judge is [Classify] for a caller that can look up what the catalog lacks and ask again.
-func Judge(sql string, session Session, policy *classify.Policy, catalog *Catalog) (*classify.Verdict, Gaps) {
 	source, refusal := newSource(sql, session.Encoding)
 	if refusal != nil {
-		return &classify.Verdict{Refusal: refusal}, Gaps{}
+		return &classify.Verdict{Refusal: refusal}, Gaps{}, nil
 	}
 	parsed, fingerprint, refusal := syntax.Parse(source.text, catalog.Version)
 	if refusal != nil {
-		return &classify.Verdict{Refusal: refusal, Fingerprint: fingerprint}, Gaps{}
+		return &classify.Verdict{Refusal: refusal, Fingerprint: fingerprint}, Gaps{}, nil
 	}
 	if policy == nil {
 		policy = &classify.Policy{}
@@ -67,7 +70,28 @@ func Judge(sql string, session Session, policy *classify.Policy, catalog *Catalo
 	slices.SortFunc(j.tables, compareTables)
 	slices.SortFunc(j.gaps.Relations, compareTables)
 	j.gaps.Relations = slices.Compact(j.gaps.Relations)
-	return &classify.Verdict{Refusal: j.refusal, Statements: statements, Tables: slices.Compact(j.tables), Fingerprint: fingerprint}, j.gaps
+	verdict = &classify.Verdict{Refusal: j.refusal, Statements: statements, Tables: slices.Compact(j.tables), Fingerprint: fingerprint}
+	return verdict, j.gaps, unreadIntegers(parsed, source)
+}
+
+// unreadIntegers yields the offsets, in the client's text, of the digits of the tree's unread integers.
+func unreadIntegers(parsed syntax.Node, source source) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		if source.widened { // the tree's offsets are not the client's
+			return
+		}
+		for at := range parsed.UnreadIntegers() {
+			if at < 0 { // the grammar made it up
+				continue
+			}
+			if strings.HasPrefix(source.sent[at:], "-") {
+				at++
+			}
+			if !yield(at) {
+				return
+			}
+		}
+	}
 }
 
 func compareTables(a, b classify.Table) int {

@@ -22,6 +22,8 @@ type entry struct {
 
 const (
 	scalar = -1
+	// valueRead takes the place of the location, which it lacks, in an integer that Field has looked into.
+	valueRead = -2
 	// List is the type of a field that holds a list.
 	List = "[]"
 )
@@ -51,7 +53,7 @@ func (n Node) Location() int {
 	if n == nil {
 		return -1
 	}
-	return int(n[0].location)
+	return max(int(n[0].location), -1)
 }
 
 // Children yields the fields of a structure or the items of a list.
@@ -86,8 +88,12 @@ func (n Node) Item(index int) Node {
 	return nil
 }
 
-// Field returns the field with the key, or nil.
+// Field returns the field with the key, or nil. Text and Int, which alone give values, go through
+// it, so it is here that the tree learns which integers were read.
 func (n Node) Field(key string) Node {
+	if n.Key() == "ival" {
+		n[0].location = valueRead
+	}
 	for child := range n.Children() {
 		if child[0].key == key {
 			return child
@@ -115,6 +121,20 @@ func (n Node) Int(key string) int {
 	}
 	value, _ := strconv.Atoi(text)
 	return value
+}
+
+// UnreadIntegers yields the location of each integer constant below the node whose value nobody has
+// asked for. That of a negative one is its sign's. A number that the grammar itself consumes, as in
+// float(53), is no constant of the tree.
+func (n Node) UnreadIntegers() iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for at := range n {
+			if constant := n[at:]; constant.Type() == "A_Const" && constant[0].below > 0 &&
+				constant[1].key == "ival" && constant[1].location != valueRead && !yield(constant.Location()) {
+				return
+			}
+		}
+	}
 }
 
 // Names returns the strings in a list, such as the parts of a qualified name. A * is "".

@@ -29,7 +29,7 @@ const (
 	readTimeout = 30 * time.Second
 	// maxReadings bounds the chain of views, each in a further database, that one call follows.
 	maxReadings = 8
-	// Texts from largeText bytes on are judged one at a time, since each can take 100 MB.
+	// Texts from largeText bytes on are judged one at a time, since each can take 100 MB, and are not cached.
 	largeText = 64 << 10
 )
 
@@ -84,8 +84,9 @@ func (c *Catalog) Classify(ctx context.Context, sql string, session mysql.Sessio
 	s, err := c.recent(ctx, called)
 	var needed []string
 	for readings := 0; err == nil; readings++ {
-		var found judged
-		if found, err = c.judge(ctx, s, key{sql, session, policy}); err != nil {
+		var verdict *classify.Verdict
+		var found unknown
+		if verdict, found, err = c.judge(ctx, s, question{SQL: sql, Session: session, Policy: policy}); err != nil {
 			break
 		}
 		// A name may be new. What lies behind a view is as old as the view, and only needs its database read.
@@ -94,7 +95,7 @@ func (c *Catalog) Classify(ctx context.Context, sql string, session mysql.Sessio
 			earliest = called
 		}
 		if s.covers(earliest, found.named) && s.covers(earliest, found.behind) {
-			return found.verdict, nil
+			return verdict, nil
 		}
 		if readings == maxReadings {
 			return nil, errors.New("reading the catalog: views lead through too many databases")
@@ -105,25 +106,28 @@ func (c *Catalog) Classify(ctx context.Context, sql string, session mysql.Sessio
 	return nil, fmt.Errorf("reading the catalog: %w", err)
 }
 
-func (c *Catalog) judge(ctx context.Context, s *snapshot, k key) (judged, error) {
-	if found, ok := s.verdicts.get(k); ok {
-		return found, nil
-	}
-	if len(k.sql) >= largeText {
+func (c *Catalog) judge(ctx context.Context, s *snapshot, q question) (*classify.Verdict, unknown, error) {
+	large := len(q.SQL) >= largeText
+	if large {
 		select {
 		case c.large <- struct{}{}:
 			defer func() { <-c.large }()
 		case <-ctx.Done():
-			return judged{}, context.Cause(ctx)
+			return nil, unknown{}, context.Cause(ctx)
 		}
+	} else if verdict, found := s.verdicts.Get(q); verdict != nil {
+		return verdict, found, nil
 	}
-	found := judged{verdict: mysql.Classify(k.sql, k.session, k.policy, s.catalog)}
-	named, behind := s.catalog.Unknown(found.verdict.Tables)
-	if found.behind = union(behind); found.verdict.Refusal == nil {
+	verdict, unread := mysql.Judge(q.SQL, q.Session, q.Policy, s.catalog)
+	named, behind := s.catalog.Unknown(verdict.Tables)
+	found := unknown{behind: union(behind)}
+	if verdict.Refusal == nil {
 		found.named = union(named)
 	}
-	s.verdicts.put(k, found)
-	return found, nil
+	if !large {
+		s.verdicts.Put(q, verdict, unread, found)
+	}
+	return verdict, found, nil
 }
 
 // recent returns a snapshot that is young enough for a call.

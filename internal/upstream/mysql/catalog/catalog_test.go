@@ -167,7 +167,8 @@ func TestCachedVerdictEqualsTheUncached(t *testing.T) {
 	expect(t, c, nil, "", "SELECT 1")
 	catalog := c.current.Load().catalog
 	texts := []string{"TABLE secrets", "TABLE secrets_view", "TABLE engines", "TABLE missing", `SELECT 'a\', sleep(1) -- '`, `SELECT 1 "a\", sleep(1) -- "`,
-		"SELECT 1 \xe9", "SELECT 1; SELECT 2", "SELECT sum (1)", "SELECT slow_fn()", "USE store", "BEGIN", "SET autocommit = 0", "SET autocommit = 1"}
+		"SELECT 1 \xe9", "SELECT 1; SELECT 2", "SELECT sum (1)", "SELECT slow_fn()", "USE store", "BEGIN", "SET autocommit = 0", "SET autocommit = 1",
+		"TABLE secrets LIMIT 1", "TABLE secrets LIMIT 2"}
 	policies := []*classify.Policy{{}, scoped(t, "", "secrets"), scoped(t, "cached.secrets_view", ""), {AllowFunctions: []string{"slow_fn"}}}
 	var callers sync.WaitGroup
 	for seed := range uint64(4) {
@@ -192,19 +193,5 @@ func TestCachedVerdictEqualsTheUncached(t *testing.T) {
 	age(c, time.Minute)
 	if again, _ := c.Classify(t.Context(), "TABLE orders", mysql.Session{}, nil); again != first {
 		t.Error("a reading that found no change emptied the cache")
-	}
-}
-
-func TestCacheIsBoundedAndKeepsWhatIsUsed(t *testing.T) {
-	c, hot, found := newCache(), key{sql: "hot"}, judged{verdict: &classify.Verdict{}}
-	c.put(hot, found)
-	for i := range 50_000 {
-		c.put(key{sql: fmt.Sprint(i)}, found)
-		if _, ok := c.get(hot); !ok {
-			t.Fatalf("the entry in use was dropped after %d others", i)
-		}
-	}
-	if entries := len(c.young) + len(c.old); entries > 2*generationBytes/weigh(key{}, found.verdict) {
-		t.Errorf("the cache holds %d entries", entries)
 	}
 }

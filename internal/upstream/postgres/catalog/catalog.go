@@ -65,7 +65,7 @@ func (c *Catalog) Close() {
 // Classify judges one message. It fails only if the catalog is needed and cannot be read, or if ctx
 // ends while it waits. The verdict is shared, and must not be changed.
 func (c *Catalog) Classify(ctx context.Context, sql string, session postgres.Session, policy *classify.Policy) (*classify.Verdict, error) {
-	verdict, err := c.classify(ctx, question{sql, session, policy})
+	verdict, err := c.classify(ctx, question{SQL: sql, Session: session, Policy: policy})
 	if err == nil {
 		return verdict, nil
 	}
@@ -86,11 +86,11 @@ func namesNothing(verdict *classify.Verdict) bool {
 
 func (c *Catalog) classify(ctx context.Context, q question) (*classify.Verdict, error) {
 	if s := c.current.Load(); s.youngerThan(renewAfter) {
-		if verdict := s.verdicts.get(q); verdict != nil {
+		if verdict, _ := s.verdicts.Get(q); verdict != nil {
 			return verdict, nil
 		}
 	}
-	if lane := c.lane(q.sql); lane != nil {
+	if lane := c.lane(q.SQL); lane != nil {
 		if err := lane.take(ctx); err != nil {
 			return nil, err
 		}
@@ -100,14 +100,14 @@ func (c *Catalog) classify(ctx context.Context, q question) (*classify.Verdict, 
 	if err != nil {
 		return nil, err
 	}
-	if verdict := s.verdicts.get(q); verdict != nil {
+	if verdict, _ := s.verdicts.Get(q); verdict != nil {
 		return verdict, nil
 	}
 	var asked postgres.Gaps
 	for range maxRounds {
-		verdict, gaps := postgres.Judge(q.sql, q.session, q.policy, s.facts)
+		verdict, gaps, unread := postgres.Judge(q.SQL, q.Session, q.Policy, s.facts)
 		if gaps.None() {
-			s.verdicts.put(q, verdict)
+			s.verdicts.Put(q, verdict, unread, struct{}{})
 			return verdict, nil
 		}
 		if covers(asked, gaps) {

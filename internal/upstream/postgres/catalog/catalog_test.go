@@ -132,6 +132,7 @@ func TestCachedVerdictsEqualUncachedOnes(t *testing.T) {
 	texts := []string{
 		"TABLE secrets", "RESET ALL; TABLE secrets", "TABLE second_view", "TABLE missing", "SELECT tokens()", "BEGIN READ ONLY",
 		"BEGIN ISOLATION LEVEL SERIALIZABLE", "SET lock_timeout = 1", "SET lock_timeout = 2", "TABLE geheimnisse_ä", "COMMIT; TABLE secrets",
+		"TABLE secrets LIMIT 1", "TABLE secrets LIMIT 2", "SELECT FROM pg_class, generate_series(1, 32)", "SELECT FROM pg_class, generate_series(1, 33)",
 	}
 	paths := rapid.SampledFrom([]string{`"$user", public`, "open", ""})
 	rapid.Check(t, func(rt *rapid.T) {
@@ -148,20 +149,6 @@ func TestCachedVerdictsEqualUncachedOnes(t *testing.T) {
 			}
 		}
 	})
-}
-
-func TestCacheKeepsVerdictsWithinItsBound(t *testing.T) {
-	var c cache
-	verdict := &classify.Verdict{}
-	for i := range 100 {
-		q := question{sql: fmt.Sprint(i, strings.Repeat(" ", 100<<10))}
-		if c.put(q, verdict); c.get(q) != verdict {
-			t.Fatalf("verdict %d was not kept", i)
-		}
-		if held := len(c.verdicts) * len(q.sql); held > maxCacheBytes {
-			t.Fatalf("the cache holds %d bytes of text", held)
-		}
-	}
 }
 
 func TestConcurrentSessionsShareOneConnection(t *testing.T) {
@@ -290,9 +277,14 @@ func BenchmarkAmong100000Relations(b *testing.B) {
 
 func benchmark(b *testing.B, c *Catalog) {
 	b.Helper()
+	numbered := make([]string, 100_000)
+	for i := range numbered {
+		numbered[i] = fmt.Sprint("SELECT total FROM orders WHERE id = ", i)
+	}
 	for name, next := range map[string]func(int) string{
 		"cached":    func(int) string { return "SELECT total FROM orders WHERE id = 1" },
-		"uncached":  func(i int) string { return fmt.Sprint("SELECT total FROM orders WHERE id = ", i) },
+		"numbers":   func(i int) string { return numbered[i%len(numbered)] },
+		"uncached":  func(i int) string { return fmt.Sprint("SELECT total FROM orders WHERE id = 1 AND a", i) },
 		"look-up":   func(int) string { return "TABLE missing" },
 		"first use": func(int) string { c.current.Store(nil); return "TABLE orders" },
 		"renewal":   func(int) string { age(c, maxAge); return "TABLE orders" },

@@ -61,7 +61,7 @@ func (s *snapshot) renew(ctx context.Context, r *reader, due bool) (*snapshot, e
 	if err != nil {
 		return nil, err
 	}
-	next := &snapshot{taken: now, checked: now, verdicts: &cache{}, wanted: map[classify.Table]time.Time{}}
+	next := &snapshot{taken: now, checked: now, verdicts: newCache(), wanted: map[classify.Table]time.Time{}}
 	switch {
 	case s == nil || s.routines.stamp != state.Stamp:
 		if next.routines, err = r.routines(ctx, state.Stamp); err != nil {
@@ -102,7 +102,7 @@ func (s *snapshot) lookUp(ctx context.Context, r *reader, gaps postgres.Gaps, as
 	next.wanted = maps.Clone(s.wanted)
 	for _, name := range gaps.Relations {
 		if before, known := facts.Relations[name]; known && !reflect.DeepEqual(before, found[name]) {
-			next.verdicts = &cache{}
+			next.verdicts = newCache()
 		}
 		facts.Relations[name] = found[name]
 		if asked && len(next.wanted) < maxCarried {
