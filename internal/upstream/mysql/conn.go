@@ -52,6 +52,7 @@ type Conn struct {
 	settings settings
 	tx       transaction
 	last     aftermath
+	found    foundRows
 	// knownDatabase is the one that a client with session tracking takes to be current.
 	knownDatabase string
 	// variables is set if the client may have assigned a user variable on this link.
@@ -208,7 +209,7 @@ func (c *Conn) lose(cause error) {
 		c.db.log.Warn("lost a connection to the database", zap.Error(cause))
 	}
 	c.link.close()
-	c.link = nil
+	c.link, c.found = nil, foundRows{lost: true}
 	c.threadID.Store(0)
 	c.lostSnapshot, c.tx.snapshot = c.lostSnapshot || c.tx.snapshot, false
 	c.lostVariables, c.variables = c.lostVariables || c.variables, false
@@ -245,6 +246,7 @@ func (c *Conn) Ping(run *upstream.Run) error {
 	}
 	return c.own(run.Context, func(l *link) error {
 		l.command(protocol.COM_PING, "")
+		c.last.rows = false
 		_, err := l.collect()
 		return err
 	})

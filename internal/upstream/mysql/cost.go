@@ -17,13 +17,16 @@ import (
 
 var errNoEstimate = classify.Refuse(classify.RuleCost, "the planner gives no estimate for this statement, so max_cost cannot be checked; write it as a plain SELECT")
 
-// hasSource matches every query that has anything to scan, and some that do not.
-var hasSource = regexp.MustCompile(`(?i)from|table`)
+var (
+	// hasSource matches every query that has anything to scan, and some that do not.
+	hasSource = regexp.MustCompile(`(?i)from|table`)
+	fromDual  = regexp.MustCompile(`(?i)\sfrom\s+dual$`)
+	isShow    = regexp.MustCompile(statementStart + `SHOW\b`)
+)
 
 // checkCost asks the planner about a statement, and refuses it if that is over max_cost.
 func (c *Conn) checkCost(j *job) error {
-	// Passing over a query with no source also keeps EXPLAIN from changing what FOUND_ROWS() says.
-	if j.run.Limits.MaxCost <= 0 || !hasSource.MatchString(j.Plan) {
+	if j.run.Limits.MaxCost <= 0 || !hasSource.MatchString(fromDual.ReplaceAllString(j.Plan, "")) {
 		return nil
 	}
 	explain, estimate := "EXPLAIN FORMAT=JSON ", plannerCost
@@ -32,10 +35,16 @@ func (c *Conn) checkCost(j *job) error {
 	} else if err := c.own(j.run.Context, (*link).pinPlanFormat); err != nil {
 		return err
 	}
+	if err := c.beforeExplain(j); err != nil {
+		return err
+	}
 	var plan *table
 	_, err := c.exchange(j.run, func(l *link) (_ mysqlwire.End, err error) {
-		plan, err = c.explain(l, j, explain+j.Plan)
-		l.disturbed = true
+		if l.disturbed = true; isShow.MatchString(j.text()) {
+			plan, err = c.explainShow(l, j, explain+j.Plan)
+		} else {
+			plan, err = c.explain(l, j, explain+j.Plan)
+		}
 		return mysqlwire.End{}, err
 	})
 	if failure, ok := errors.AsType[*mysqlwire.Error](err); ok && failure.Code == protocol.ER_VIEW_NO_EXPLAIN {
@@ -56,6 +65,52 @@ func (c *Conn) checkCost(j *job) error {
 		c.restorePlanFormat(l)
 		return l.confirm()
 	})
+}
+
+// beforeExplain saves FOUND_ROWS() from the subqueries that a planner runs, unless the statement is
+// about to replace it. A planner also evaluates what the statement asks about the one before.
+func (c *Conn) beforeExplain(j *job) error {
+	if !j.asksFoundRows() && j.setsFoundRows() {
+		c.found = foundRows{lost: true}
+	} else if err := c.holdFoundRows(j.run.Context); err != nil {
+		return err
+	}
+	if !j.Diagnostics {
+		return nil
+	}
+	found := c.found
+	err := c.restoreAftermath(j)
+	if !c.found.lost {
+		c.found = found
+	}
+	return err
+}
+
+// explainShow explains the condition of a SHOW, which no planner does by itself. Two rows stand in
+// for the listing whose columns it may name: of one, the planner would make constants.
+func (c *Conn) explainShow(l *link, j *job, text string) (*table, error) {
+	database := c.session.Database
+	if j.prepared != nil {
+		database = j.prepared.database
+	}
+	listing, err := c.prepareIn(l, database, j.text())
+	if err != nil {
+		return nil, err
+	}
+	l.forget(listing.id)
+	if len(listing.columns) > 0 {
+		names := make([]string, len(listing.columns))
+		for i, column := range listing.columns {
+			names[i] = "_ascii'' AS `" + strings.ReplaceAll(column.Name(), "`", "``") + "`"
+		}
+		row := "SELECT " + strings.Join(names, ", ")
+		text += " FROM (" + row + " UNION ALL " + row + ") listing"
+	}
+	plan, err := c.explain(l, j, text)
+	if failure, ok := errors.AsType[*mysqlwire.Error](err); ok && failure.Code == protocol.ER_BAD_FIELD_ERROR {
+		return &noRows, nil // a name that only the SHOW itself knows
+	}
+	return plan, err
 }
 
 // explain returns a plan, which is empty if the statement's parameters do not fit the query.

@@ -4,6 +4,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -18,37 +19,48 @@ import (
 
 // An aftermath is what the client's last statement left for SHOW WARNINGS, @@warning_count and
 // ROW_COUNT(). The gateway's own statements overwrite the server's copy, and the server knows nothing
-// of refusals. FOUND_ROWS() needs no help, as a ROLLBACK leaves it alone.
+// of refusals. FOUND_ROWS() outlasts a statement, and is kept apart.
 type aftermath struct {
 	// rows is set after a result set or an error, when ROW_COUNT() is -1 and not 0.
 	rows bool
 	// conditions is empty if there are none, or if the server can be relied on to keep them.
 	conditions []condition
+	// unlisted counts the warnings that there were beyond those, unless uncounted is set.
+	unlisted  int
+	uncounted bool
 	// onServer is set if the statement was the server's to answer.
 	onServer bool
-	// cut is set if the statement was stopped at a cap, so that nobody knows how many rows it found.
-	cut *classify.Refusal
 }
 
 // A condition is a row of SHOW WARNINGS.
 type condition struct{ level, code, message string }
 
-func conditionOf(level string, failure *mysqlwire.Error) condition {
-	return condition{level, strconv.Itoa(int(failure.Code)), failure.Message}
+// aftermathOf is that of a statement to which the gateway has given an error or a warning.
+func aftermathOf(level string, err error) aftermath {
+	failure := mysqlwire.ErrorFor(err)
+	return aftermath{rows: true, conditions: []condition{{level, strconv.Itoa(int(failure.Code)), failure.Message}}}
 }
 
 // maxConditions is the default of MySQL's max_error_count.
 const maxConditions = 1024
 
+var (
+	errUncounted = classify.Refuse(classify.RuleStatement, "the last statement had more warnings than the gateway can count; use SHOW WARNINGS to see the first of them")
+
+	asksWarningCount = regexp.MustCompile(`(?i)\b(?:warning|error)_count\b|` + statementStart + `SHOW\b.*\bCOUNT\b`)
+)
+
 // Failed notes the error that a call has ended in, so that SHOW WARNINGS and SHOW ERRORS can show it.
 func (c *Conn) Failed(err error) {
 	if _, fromServer := errors.AsType[*mysqlwire.Error](err); !fromServer || !c.last.onServer {
-		c.last = aftermath{rows: true, conditions: []condition{conditionOf("Error", mysqlwire.ErrorFor(err))}}
+		c.last = aftermathOf("Error", err)
 	}
 }
 
-func (c *Conn) keepConditions(l *link, killed bool) error {
+// keepConditions fetches the last statement's. count is how many its answer told of, which an error does not.
+func (c *Conn) keepConditions(l *link, count uint16, killed bool) error {
 	if killed { // a kill that came as the statement ended can still be pending, and spends itself on this
+		c.found = foundRows{lost: true}
 		if _, err := l.ask("DO 0"); broken(err) {
 			return err
 		}
@@ -63,19 +75,21 @@ func (c *Conn) keepConditions(l *link, killed bool) error {
 		}
 		c.last.conditions = append(c.last.conditions, condition{row[0].Text(), row[1].Text(), row[2].Text()})
 	}
+	c.last.unlisted = max(int(count)-len(t.rows), 0)
+	c.last.uncounted = count == math.MaxUint16 || count == 0 && len(t.rows) == maxConditions
 	return nil
 }
 
 // restoreAftermath has the server look as the client's last statement left it, for a statement that asks.
 func (c *Conn) restoreAftermath(j *job) error {
-	switch {
-	case !j.Diagnostics, c.last.onServer && !c.link.disturbed:
-		return nil
-	case c.last.cut != nil && strings.Contains(strings.ToLower(j.text()), "found_rows"):
-		return c.conclude(j.run, mysqlwire.End{}, c.last.cut, false)
+	if err := c.restoreFoundRows(j); err != nil || !j.Diagnostics || c.last.onServer && !c.link.disturbed {
+		return err
+	}
+	if c.last.uncounted && asksWarningCount.MatchString(j.text()) {
+		return c.conclude(j.run, mysqlwire.End{}, errUncounted, false)
 	}
 	return c.own(j.run.Context, func(l *link) error {
-		if l.say(raise(c.last.conditions)); c.last.rows {
+		if l.say(c.last.raise()); c.last.rows {
 			l.say("SHOW WARNINGS LIMIT 0") // a result set that changes nothing else
 		}
 		if _, err := l.collect(); broken(err) { // the error that was raised is no failure
@@ -85,22 +99,29 @@ func (c *Conn) restoreAftermath(j *job) error {
 	})
 }
 
-// raise returns a statement that leaves the one condition given, or as many as were given.
-func raise(conditions []condition) string {
-	const maxSignalText = 128
-	at := slices.IndexFunc(conditions, func(c condition) bool { return c.level == "Error" })
-	switch {
-	case len(conditions) == 0:
-		return "SET SESSION completion_type = 0"
-	case len(conditions) > 1 && at < 0:
-		// Each cast warns and gives 0. A DO would change what FOUND_ROWS() says.
-		return "SET SESSION completion_type = GREATEST(0" + strings.Repeat(", CAST('x' AS SIGNED)", len(conditions)) + ")"
+func (a *aftermath) count() int { return len(a.conditions) + a.unlisted }
+
+// warn returns an expression that gives 0 and so many warnings.
+func warn(count int) string {
+	return "GREATEST(0, 0" + strings.Repeat(", CAST('x' AS SIGNED)", count) + ")"
+}
+
+// raise returns a statement that leaves the one condition that there was, or as many as there were.
+// It is never a DO, which would change what FOUND_ROWS() says.
+func (a *aftermath) raise() string {
+	failed := slices.ContainsFunc(a.conditions, func(c condition) bool { return c.level == "Error" })
+	switch count := a.count(); {
+	case count > 1 && failed:
+		return "SET @`selectgate scratch` = " + warn(count-1) + ", SESSION completion_type = 'none'"
+	case count != 1 || len(a.conditions) == 0:
+		return "SET SESSION completion_type = " + warn(count)
 	}
 	state := "01000"
-	if at >= 0 {
+	if failed {
 		state = "HY000"
 	}
-	raised := conditions[max(at, 0)]
+	const maxSignalText = 128
+	raised := a.conditions[0]
 	code, _ := strconv.Atoi(raised.code) // a server's, so a number
 	message := strings.ToValidUTF8(raised.message[:min(len(raised.message), maxSignalText)], "")
 	return fmt.Sprintf("SIGNAL SQLSTATE '%s' SET MYSQL_ERRNO = %d, MESSAGE_TEXT = _utf8mb4 x'%s'", state, code, hex.EncodeToString([]byte(message)))
@@ -126,17 +147,21 @@ func (c *Conn) showConditions(j *job) (end mysqlwire.End, answered bool, err err
 	if match == nil {
 		return end, false, nil
 	}
-	conditions, counter := c.last.conditions, "@@session.warning_count"
+	conditions, count, counter := c.last.conditions, c.last.count(), "@@session.warning_count"
 	if strings.EqualFold(match[2], "ERRORS") {
 		conditions = slices.DeleteFunc(slices.Clone(conditions), func(c condition) bool { return c.level != "Error" })
-		counter = "@@session.error_count"
+		count, counter = len(conditions), "@@session.error_count"
 	}
 	const unsigned = protocol.UNSIGNED_FLAG | protocol.BINARY_FLAG
 	var columns []mysqlwire.Column
 	var rows [][]byte
 	if match[1] != "" {
+		if c.last.uncounted {
+			return end, true, errUncounted
+		}
+		c.found = foundRows{held: true, count: 1} // to a server this is a SELECT
 		columns = append(columns, mysqlwire.NewColumn(counter, protocol.MYSQL_TYPE_LONGLONG, binaryCollation, 21, unsigned))
-		rows = append(rows, mysqlwire.AppendCounted(nil, strconv.Itoa(len(conditions))))
+		rows = append(rows, mysqlwire.AppendCounted(nil, strconv.Itoa(count)))
 	} else {
 		collation := uint16(textCollation)
 		if c.settings.server["character_set_results"] == "'latin1'" {

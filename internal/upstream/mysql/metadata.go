@@ -32,7 +32,7 @@ func (c *extendingConn) Write(packet []byte) (int, error) {
 // checkMetadata sees whether the server has granted extended metadata. The client was promised it
 // before it named its database, which may be on MySQL or on an older MariaDB.
 func (l *link) checkMetadata() error {
-	t, err := l.ask("SELECT 1 LIMIT 1")
+	t, err := l.ask("SELECT 1 LIMIT 0")
 	if err != nil {
 		return err
 	}

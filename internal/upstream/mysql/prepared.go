@@ -84,6 +84,7 @@ func (c *Conn) Prepare(run *upstream.Run, s *Statement, id uint32, out *mysqlwir
 		return err
 	}
 	var d description
+	rows := c.last.rows
 	if j.Kind == classify.Read || j.Forward != "" {
 		_, err = c.command(run, s.sql, func(l *link) (end mysqlwire.End, err error) {
 			d, err = c.prepareFor(l, j)
@@ -94,6 +95,7 @@ func (c *Conn) Prepare(run *upstream.Run, s *Statement, id uint32, out *mysqlwir
 		c.dropFromServer(s)
 		return err
 	}
+	c.last.rows, c.last.onServer = rows, false // preparing leaves ROW_COUNT() alone
 	s.params = len(d.params)
 	c.statements[s] = struct{}{}
 	c.heldBytes += int64(len(s.sql))

@@ -73,7 +73,7 @@ func (c *Conn) setUp(l *link) error {
 		// These would take the empty transaction between two calls for one that is held.
 		l.say("SET SESSION idle_transaction_timeout = 0, SESSION idle_readonly_transaction_timeout = 0")
 	}
-	facts, err := l.askRow("CONNECTION_ID()", serverName, "@@autocommit + 0", "@@"+isolationVariable(l.mariadb), "DATABASE()")
+	facts, err := c.askRow(l, "CONNECTION_ID()", serverName, "@@autocommit + 0", "@@"+isolationVariable(l.mariadb), "DATABASE()")
 	if err != nil {
 		return err
 	}
@@ -150,7 +150,7 @@ func (c *Conn) readBack(l *link, others []string) error {
 	for i, name := range names {
 		expressions[i] = "@@session." + name
 	}
-	values, err := l.askRow(expressions...)
+	values, err := c.askRow(l, expressions...)
 	if err != nil {
 		return err
 	}
@@ -221,7 +221,7 @@ func (c *Conn) learn(ctx context.Context, statement *classify.Statement, succeed
 			if name == "@applicationname" && succeeded && len(setting.Values) == 1 { // as JDBC's setClientInfo has it
 				c.settings.application = setting.Values[0]
 			}
-		// Asking would change what FOUND_ROWS() says, so it is spared where drivers do this between statements.
+		// Asking takes a round trip, so it is spared for what drivers set between statements.
 		case succeeded && setting.Reset:
 			delete(c.settings.server, name)
 		case succeeded && len(setting.Values) == 1 && number.MatchString(setting.Values[0]):

@@ -144,6 +144,7 @@ func (c *Conn) forward(j *job) (end mysqlwire.End, err error) {
 		}
 		return r.rows(l)
 	})
+	c.noteFoundRows(j, err)
 	return c.concludeResult(&r, end, err, j.readsData())
 }
 
@@ -222,10 +223,7 @@ func (c *Conn) concludeResult(r *relay, end mysqlwire.End, err error, readsData 
 	if warning == nil {
 		return end, r.result.Overflow
 	}
-	c.last = aftermath{rows: true, conditions: []condition{conditionOf("Warning", mysqlwire.ErrorFor(warning))}}
-	if err != nil {
-		c.last.cut = r.result.Overflow
-	}
+	c.last = aftermathOf("Warning", warning)
 	return mysqlwire.End{Rows: true, Warnings: 1}, nil
 }
 
@@ -239,7 +237,7 @@ func (c *Conn) conclude(run *upstream.Run, end mysqlwire.End, failure error, rea
 	// An error does not say whether the transaction has survived it, and MySQL forgets its warnings
 	// at our ROLLBACK. SHOW WARNINGS answers both.
 	if killed := l.killed.Swap(false); killed || failure != nil || end.Warnings > 0 && !l.mariadb {
-		if err := c.own(run.Context, func(l *link) error { return c.keepConditions(l, killed) }); err != nil {
+		if err := c.own(run.Context, func(l *link) error { return c.keepConditions(l, end.Warnings, killed) }); err != nil {
 			return err
 		}
 	}
