@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"net"
 	"strings"
 	"sync"
 	"testing"
@@ -15,7 +14,7 @@ import (
 	"github.com/selectgate/selectgate/internal/testgate"
 )
 
-// The tests of this file and of faults_test.go run alike on both dialects.
+// The tests of this file and of the faults run alike on both dialects.
 
 // endless has 30^9 rows, which no server gets through.
 const endless = "orders a, orders b, orders c, orders d, orders e, orders f, orders g, orders h, orders i"
@@ -76,6 +75,14 @@ func byDialect(server *testdb.Server, postgres, mysql string) string {
 	return mysql
 }
 
+// setTimeout returns the statement by which a client lowers its own timeout, or with 0 stops doing so.
+func setTimeout(server *testdb.Server, milliseconds int) string {
+	if server.Engine == testdb.MariaDB {
+		return fmt.Sprintf("SET max_statement_time = %de-3", milliseconds)
+	}
+	return fmt.Sprintf(byDialect(server, "SET statement_timeout = %d", "SET max_execution_time = %d"), milliseconds)
+}
+
 // awaitRunning waits until the server's own process list does, or does not, show a marked statement.
 func awaitRunning(t *testing.T, server *testdb.Server, mark string, want bool) {
 	t.Helper()
@@ -131,15 +138,11 @@ func TestTruncationEndsCleanly(t *testing.T) {
 
 func TestTimeoutCanBeLoweredButNotLifted(t *testing.T) {
 	dbtest.Each(t, dbtest.All, func(t *testing.T, server *testdb.Server) {
-		set := byDialect(server, "SET statement_timeout = %d", "SET max_execution_time = %d")
-		if server.Engine == testdb.MariaDB {
-			set = "SET max_statement_time = %de-3"
-		}
 		g := testgate.Start(t, testgate.Setup{Server: server, Limits: "statement_timeout: 10m"})
 		conn := g.Conn(t)
-		mustExec(t, conn, fmt.Sprintf(set, 100))
+		mustExec(t, conn, setTimeout(server, 100))
 		wantRule(t, conn, classify.RuleTimeout, slowQuery("lowered"))
-		mustExec(t, conn, fmt.Sprintf(set, 0), "BEGIN")
+		mustExec(t, conn, setTimeout(server, 0), "BEGIN")
 
 		g.Reconfigure(t, testgate.Setup{Server: server, Limits: "statement_timeout: 300ms"})
 		wantRule(t, conn, classify.RuleTimeout, slowQuery("lifted"))
@@ -149,101 +152,6 @@ func TestTimeoutCanBeLoweredButNotLifted(t *testing.T) {
 		wantRows(t, conn, 30, "SELECT id FROM orders") // the transaction is still usable
 		if call := g.Call(t, "lowered"); call.Outcome != "timeout" {
 			t.Errorf("recorded as %+v", call)
-		}
-	})
-}
-
-// startProxy relays connections to an address until cut is called, which drops them all without a word.
-// While the lock that it returns is held, nothing is passed back to the side that connected.
-func startProxy(t *testing.T, to string) (address string, cut func(), stall *sync.RWMutex) {
-	t.Helper()
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	var mu sync.Mutex
-	var open []net.Conn
-	stall = new(sync.RWMutex)
-	pump := func(dst, src net.Conn, gate *sync.RWMutex) {
-		defer dst.Close()
-		buffer := make([]byte, 32<<10)
-		for {
-			n, err := src.Read(buffer)
-			gate.RLock()
-			gate.RUnlock() //nolint:staticcheck // only waiting for the stall to end
-			if _, failed := dst.Write(buffer[:n]); err != nil || failed != nil {
-				return
-			}
-		}
-	}
-	go func() {
-		for {
-			near, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			far, err := new(net.Dialer).DialContext(t.Context(), "tcp", to)
-			if err != nil {
-				_ = near.Close()
-				continue
-			}
-			mu.Lock()
-			open = append(open, near, far)
-			mu.Unlock()
-			go pump(far, near, new(sync.RWMutex))
-			go pump(near, far, stall)
-		}
-	}()
-	cut = func() {
-		mu.Lock()
-		defer mu.Unlock()
-		for _, conn := range open {
-			_ = conn.Close()
-		}
-	}
-	t.Cleanup(func() { _ = listener.Close(); cut() })
-	return listener.Addr().String(), cut, stall
-}
-
-func TestClientThatLeavesStopsTheServer(t *testing.T) {
-	dbtest.Each(t, dbtest.All, func(t *testing.T, server *testdb.Server) {
-		g := testgate.Start(t, testgate.Setup{Server: server, Limits: "statement_timeout: 1h"})
-		var cut func()
-		g.Addr, cut, _ = startProxy(t, g.Addr) // so that the driver has no chance to send a cancel
-		conn := g.Conn(t)
-		var query sync.WaitGroup
-		// Exec does not prepare it first, which the server would also show as running.
-		query.Go(func() { _, _ = conn.ExecContext(t.Context(), slowQuery("abandoned")) })
-		awaitRunning(t, server, "abandoned", true)
-		cut()
-		query.Wait()
-		awaitRunning(t, server, "abandoned", false)
-		if call := g.Call(t, "abandoned"); call.Outcome != "cancelled" {
-			t.Errorf("recorded as %+v", call)
-		}
-	})
-}
-
-func TestClientThatStopsReadingIsTimedOut(t *testing.T) {
-	dbtest.Each(t, dbtest.All, func(t *testing.T, server *testdb.Server) {
-		t.Parallel()
-		g := testgate.Start(t, testgate.Setup{Server: server, Limits: "statement_timeout: 3s, max_bytes: 4GiB, bytes_per_hour: 1TiB, max_running: 1"})
-		mark := "unread_" + string(server.Engine)
-		rows, err := g.Conn(t).QueryContext(t.Context(), "SELECT "+streamed+"repeat('x', 100000) AS "+mark+" FROM "+endless)
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer rows.Close()
-		if call := g.Call(t, mark); call.Outcome != "timeout" {
-			t.Errorf("recorded as %+v", call)
-		}
-		awaitRunning(t, server, mark, false)
-		wantRows(t, g.Conn(t), 1, "SELECT 1") // its slot is free again
-		for rows.Next() {
-			continue
-		}
-		if rows.Err() == nil {
-			t.Error("the client took part of a result for the whole")
 		}
 	})
 }
@@ -314,6 +222,32 @@ func TestIdleTransactionGivesUpItsLocks(t *testing.T) {
 			if _, err := countRows(t.Context(), pinned, "SELECT * FROM orders"); err == nil {
 				t.Errorf("%s: a transaction went on without its snapshot", limit)
 			}
+		}
+	})
+}
+
+func TestShutdownEndsCallsCleanly(t *testing.T) {
+	eachAtOnce(t, func(t *testing.T, server *testdb.Server) {
+		g := testgate.Start(t, testgate.Setup{Server: server, Limits: "statement_timeout: 1h"})
+		conn := g.Conn(t)
+		var call sync.WaitGroup
+		call.Go(func() {
+			if _, err := conn.ExecContext(t.Context(), slowQuery("interrupted")); testgate.Rule(err) != classify.RuleHalted {
+				t.Errorf("the call ended with %v", err)
+			}
+		})
+		awaitRunning(t, server, "interrupted", true)
+		if err := g.Close(); err != nil {
+			t.Fatal(err)
+		}
+		call.Wait()
+		awaitRunning(t, server, "interrupted", false)
+		var types []string
+		for _, event := range g.Events(t) {
+			types = append(types, event.Type)
+		}
+		if got := strings.Join(types, " "); got != "start login logout stop" || g.Call(t, "interrupted").Outcome != "cancelled" {
+			t.Errorf("recorded events %q and %+v", got, g.Call(t, "interrupted"))
 		}
 	})
 }

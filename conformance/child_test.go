@@ -1,0 +1,95 @@
+package conformance_test
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"runtime"
+	"testing"
+
+	"go.uber.org/zap"
+
+	"github.com/selectgate/selectgate/internal/config"
+	"github.com/selectgate/selectgate/internal/server"
+	"github.com/selectgate/selectgate/internal/testgate"
+)
+
+// childConfig makes the test binary a gateway, for the tests that kill, limit or weigh one.
+const childConfig = "CONFORMANCE_GATEWAY_CONFIG"
+
+// serveAsChild prints its address, and then what it holds for each line of input, until the test is gone.
+func serveAsChild(path string) error {
+	cfg, err := config.Load(path)
+	if err != nil {
+		return err
+	}
+	gateway, err := server.Start(context.Background(), cfg, server.Options{Log: zap.NewNop()})
+	if err != nil {
+		return err
+	}
+	for _, target := range cfg.Databases {
+		fmt.Println(gateway.Address(target.Dialect))
+	}
+	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+		runtime.GC()
+		runtime.GC() // what is in a sync.Pool outlives the first
+		var memory runtime.MemStats
+		runtime.ReadMemStats(&memory)
+		fmt.Println(memory.HeapAlloc, runtime.NumGoroutine())
+	}
+	return gateway.Close()
+}
+
+// A child is a gateway that runs as a process, until it is killed or its test ends.
+type child struct {
+	*exec.Cmd
+	in  io.Writer
+	out *bufio.Reader
+}
+
+// startChild runs a prepared gateway, and sets its address.
+func startChild(t *testing.T, g *testgate.Gateway) *child {
+	t.Helper()
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatal(err)
+	}
+	c := &child{Cmd: exec.CommandContext(t.Context(), self)}
+	// A child never exits by itself, so a data race must end it if the test is to fail.
+	c.Env, c.Stderr = append(os.Environ(), childConfig+"="+g.ConfigPath, "GORACE=halt_on_error=1"), os.Stderr
+	if c.in, err = c.StdinPipe(); err != nil {
+		t.Fatal(err)
+	}
+	out, err := c.StdoutPipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := c.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(c.kill)
+	c.out = bufio.NewReader(out)
+	if _, err := fmt.Fscanln(c.out, &g.Addr); err != nil {
+		t.Fatalf("the gateway did not start: %v", err)
+	}
+	return c
+}
+
+// kill sends SIGKILL, and waits for the process to be gone.
+func (c *child) kill() {
+	_ = c.Process.Kill()
+	_ = c.Wait()
+}
+
+// holds returns the bytes that the gateway's heap keeps alive, and the number of its goroutines.
+func (c *child) holds(t *testing.T) (heap, goroutines int) {
+	t.Helper()
+	fmt.Fprintln(c.in)
+	if _, err := fmt.Fscanln(c.out, &heap, &goroutines); err != nil {
+		t.Fatalf("the gateway is gone: %v", err)
+	}
+	return heap, goroutines
+}
