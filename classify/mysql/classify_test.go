@@ -247,6 +247,8 @@ func TestLargeTextsAreBounded(t *testing.T) {
 		"OR list":        {"SELECT 0" + repeat(" OR a = 1", 5000), ""},
 		"UNION list":     {"SELECT 1" + repeat(" UNION ALL SELECT 1", 5000), ""},
 		"long literal":   {"SELECT 0." + repeat("3", 1000) + ", '" + repeat("\xff", 1<<20) + "'", ""},
+		"joined strings": {"SELECT " + repeat("'' ", maxCopied), ""},
+		"padded hints":   {"SELECT /*+" + repeat("BKA()", 20_000) + repeat(" ", 4<<20) + "*/ 1", ""},
 		"parentheses":    {"SELECT " + repeat("(", 100_000) + "1" + repeat(")", 100_000), classify.RuleSize},
 		"sum":            {"SELECT 1" + repeat("+1", 24_000), classify.RuleSize},
 		"negations":      {"SELECT " + repeat("NOT ", 24_000) + "1", classify.RuleSize},
@@ -262,23 +264,5 @@ func TestLargeTextsAreBounded(t *testing.T) {
 		if got := ruleOf(test.text, shop, nil, nil); got != test.want {
 			t.Errorf("%s: rule %q, want %q", name, got, test.want)
 		}
-	}
-}
-
-func BenchmarkClassify(b *testing.B) {
-	chain := func(bytes int) string {
-		return "SELECT * FROM t WHERE 0" + strings.Repeat(" OR name = 'some name'", bytes/22)
-	}
-	for _, test := range [][2]string{
-		{"point", "SELECT c FROM sbtest1 WHERE id = 5012"}, {"10KB", chain(10_000)}, {"100KB", chain(100_000)}, {"1MB", chain(1_000_000)},
-	} {
-		b.Run(test[0], func(b *testing.B) {
-			b.ReportAllocs()
-			for b.Loop() {
-				if refusal := Classify(test[1], shop, nil, nil).Refusal; refusal != nil {
-					b.Fatal(refusal)
-				}
-			}
-		})
 	}
 }

@@ -1,6 +1,7 @@
 package mysql
 
 import (
+	"bytes"
 	"strings"
 
 	"github.com/selectgate/selectgate/classify"
@@ -152,6 +153,8 @@ func (c *copier) atom(token, previous lex.Token) {
 	case token.Kind == lex.Variable:
 		c.seen.otherRows = true
 		c.write("@v")
+	case token.Kind == lex.String && bytes.HasSuffix(c.out, []byte("'x' 'x' ")):
+		// Strings in a row are one string, which the parser would copy anew for each part.
 	case token.Kind == lex.String, previous.Key == "SEPARATOR":
 		c.write("'x'")
 	default:

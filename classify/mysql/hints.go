@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/mysql/internal/lex"
@@ -23,10 +24,11 @@ var (
 
 // hints judges one comment of optimizer hints.
 func (j *judge) hints(token lex.Token) *classify.Refusal {
-	at, end := token.Start+len("/*+"), token.End-len("*/")
+	at := token.Start + len("/*+")
+	end := at + len(strings.TrimRightFunc(j.sql[at:token.End-len("*/")], unicode.IsSpace))
 	asked := len(j.seen.timeouts)
 	var cuts []span
-	for strings.TrimSpace(j.sql[at:end]) != "" {
+	for at < end {
 		match := hintPattern.FindStringSubmatch(j.sql[at:end])
 		if match == nil {
 			return j.refuse(token, classify.RuleStatement, "the optimizer hint near '%s' is not understood; remove it", j.near(at))

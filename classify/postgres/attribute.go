@@ -134,7 +134,11 @@ func (j *judge) resultColumns(call syntax.Node) []string {
 	if call.Type() != "FuncCall" {
 		return nil
 	}
-	overloads := taking(j.visible(j.qualified(call, call.Field("funcname").Names())), call.Field("args").Len())
+	names, count := call.Field("funcname").Names(), call.Field("args").Len()
+	if !j.spend(len(names) + count) {
+		return nil
+	}
+	overloads := taking(j.visible(j.qualified(call, names)), count)
 	if len(overloads) == 0 || slices.ContainsFunc(overloads, func(f *Function) bool { return !slices.Equal(f.Columns, overloads[0].Columns) }) {
 		return nil
 	}
@@ -236,7 +240,7 @@ func (c *columnFinder) renamed(aliases syntax.Node, column string, original func
 	switch {
 	case aliases == nil:
 		return original()
-	case c.among(aliases.Names(), column) == present:
+	case c.spend(aliases.Len()) && slices.Contains(aliases.Names(), column):
 		return present
 	default:
 		return min(original(), unsure)
@@ -291,11 +295,14 @@ func (c *columnFinder) inQuery(n syntax.Node, column string) presence {
 func (c *columnFinder) inStar(from syntax.Node, star []string, column string) presence {
 	found := absent
 	if len(star) > 1 {
-		items := slices.Concat(c.named[star[len(star)-2]], c.named[""])
-		if len(items) != 1 || items[0].node.Has("join_using_alias") {
+		named, unnamed := c.named[star[len(star)-2]], c.named[""]
+		if len(named)+len(unnamed) != 1 {
 			return unsure
 		}
-		return c.inItem(items[0], column)
+		if item := slices.Concat(named, unnamed)[0]; !item.node.Has("join_using_alias") {
+			return c.inItem(item, column)
+		}
+		return unsure
 	}
 	for item := range from.Children() {
 		if found = max(found, c.inFrom(item, column)); c.steps > maxSteps {
@@ -314,5 +321,6 @@ func (c *columnFinder) functionColumns(n syntax.Node) []string {
 	if columns == nil {
 		return c.resultColumns(firstCall(n))
 	}
+	c.spend(len(columns))
 	return columns
 }

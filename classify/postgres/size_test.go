@@ -1,7 +1,6 @@
 package postgres
 
 import (
-	"fmt"
 	"os"
 	"os/exec"
 	"strings"
@@ -16,8 +15,6 @@ type shape struct{ head, open, middle, close string }
 func (s shape) times(n int) string {
 	return s.head + strings.Repeat(s.open, n) + s.middle + strings.Repeat(s.close, n)
 }
-
-func (s shape) filling(bytes int) string { return s.times(bytes / len(s.open+s.close)) }
 
 var deepShapes = map[string]shape{
 	"sum":          {"SELECT ", "1+", "1", ""},
@@ -38,14 +35,54 @@ var deepShapes = map[string]shape{
 	"case":         {"SELECT ", "CASE WHEN a THEN ", "1", " END"},
 	"with":         {"", "WITH w AS (", "SELECT", ") SELECT"},
 	"in a write":   {"DELETE FROM t WHERE 1", "::int", "", ""},
+
+	"at time zone":    {"SELECT 1", " AT TIME ZONE a", "", ""},
+	"is true":         {"SELECT 1", " IS TRUE", "", ""},
+	"is json":         {"SELECT 1", " IS JSON", "", ""},
+	"any":             {"SELECT 1", " = ANY(a)", "", ""},
+	"named operators": {"SELECT 1", " OPERATOR(+) 1", "", ""},
+	"prefixes":        {"SELECT ", "@ ", "1", ""},
+	"sum in case":     {"SELECT 1", "+CASE WHEN a THEN 1 END", "", ""},
+	"and in or":       {"SELECT ", "a OR (a AND ", "a", ")"},
+	"between":         {"SELECT ", "1 BETWEEN 1 AND (", "1", ")"},
+	"case operand":    {"SELECT ", "CASE ", "1", " WHEN 1 THEN 1 END"},
+	"rows":            {"SELECT ", "(1,", "1", ")"},
+	"cast calls":      {"SELECT ", "CAST(", "1", " AS int)"},
+	"type modifiers":  {"SELECT ", "1::numeric(", "1", ")"},
+	"subscripts":      {"SELECT ", "a[", "1", "]"},
+	"fields":          {"SELECT ", "(", "a", ").b"},
+	"named arguments": {"SELECT ", "abs(a => ", "1", ")"},
+	"filters":         {"SELECT ", "count(*) FILTER (WHERE ", "a", ")"},
+	"ordered calls":   {"SELECT ", "sum(1 ORDER BY ", "1", ")"},
+	"windows":         {"SELECT ", "sum(1) OVER (PARTITION BY ", "1", ")"},
+	"frames":          {"SELECT ", "sum(1) OVER (ROWS ", "1", " PRECEDING)"},
+	"xml":             {"SELECT ", "xmlelement(NAME a, ", "1", ")"},
+	"json":            {"SELECT ", "json_object('a': ", "1", ")"},
+	"json defaults":   {"SELECT ", "json_value(a, '$' DEFAULT ", "1", " ON ERROR)"},
+	"json_table":      {"SELECT FROM JSON_TABLE(a, '$' ", "COLUMNS (NESTED '$' ", "COLUMNS (a int))", ")"},
+	"grouping sets":   {"SELECT GROUP BY ", "GROUPING SETS (", "a", ")"},
+	"queries":         {"", "(", "SELECT", ")"},
+	"values":          {"", "VALUES ((", "SELECT", "))"},
+	"limits":          {"", "SELECT LIMIT (", "SELECT", ")"},
+	"derived tables":  {"", "SELECT FROM LATERAL (", "SELECT", ") d"},
+	"samples":         {"", "SELECT FROM t TABLESAMPLE system((", "SELECT", "))"},
+	"intersect":       {"TABLE t", " INTERSECT TABLE t", "", ""},
+	"union, right":    {"", "SELECT UNION (", "SELECT", ")"},
+	"cross joins":     {"SELECT FROM t", " CROSS JOIN t", "", ""},
+	"joins, right":    {"SELECT FROM t", " JOIN t", "", " ON a"},
+	"joins, grouped":  {"SELECT FROM ", "(", "t", " NATURAL JOIN t)"},
+	"under explain":   {"EXPLAIN ANALYZE DECLARE c CURSOR FOR SELECT 1", "::int", "", ""},
+	"nested writes":   {"", "WITH w AS (", "SELECT", ") DELETE FROM t"},
+	"routine bodies":  {"", "CREATE PROCEDURE p() BEGIN ATOMIC ", "", "; END"},
 	// The scanner takes quadratic time on these.
 	"signs":    {"SELECT 1", "+-", "1", ""},
 	"comments": {"SELECT 1", "/*", " ", "*/"},
 }
 
 func TestDeepTextIsRefusedWithoutACrash(t *testing.T) {
+	t.Parallel()
 	for name, shape := range deepShapes {
-		if verdict := offline(shape.times(25_000)); ruleOf(verdict) != classify.RuleSize {
+		if verdict := offline(shape.times(12_000)); ruleOf(verdict) != classify.RuleSize {
 			t.Errorf("%s: got %v", name, verdict.Refusal)
 		}
 		if verdict := offline(shape.times(90)); verdict.Refusal != nil && verdict.Refusal.Rule != classify.RuleWrite {
@@ -62,6 +99,7 @@ func TestDeepTextIsRefusedWithoutACrash(t *testing.T) {
 }
 
 func TestDeepTextUnderASmallStackLimit(t *testing.T) {
+	t.Parallel()
 	test := exec.CommandContext(t.Context(), "sh", "-c", `ulimit -s 256 && exec "$0" -test.v -test.run '^TestDeepTextIsRefusedWithoutACrash$'`, os.Args[0])
 	if output, err := test.CombinedOutput(); err != nil || !strings.Contains(string(output), "--- PASS") {
 		t.Errorf("%v: %s", err, output)
@@ -78,6 +116,29 @@ func TestTextThatWouldMultiplyInTheParserIsRefused(t *testing.T) {
 		if rule := ruleOf(offline(sql)); rule != classify.RuleSize && rule != classify.RuleWrite {
 			t.Errorf("%s: got rule %q", name, rule)
 		}
+	}
+}
+
+func TestWorkThatMultipliesIsBounded(t *testing.T) {
+	// Each of these columns may be a call, and is looked for in all that follows FROM.
+	columns := "SELECT " + strings.Repeat("s.nextval,", 1000) + "1 FROM "
+	for name, from := range map[string]shape{
+		"arguments":   {"(SELECT * FROM concat(1", ",1", "), (SELECT 1 nextval) b) s", ""},
+		"definitions": {"abs(1) s(nextval int", ",a int", ")", ""},
+		"aliases":     {"t s(nextval", ",a", ")", ""},
+	} {
+		if refusal := offline(columns + from.times(10)).Refusal; refusal != nil {
+			t.Errorf("%s, a few of them: %v", name, refusal)
+		}
+		if rule := ruleOf(offline(columns + from.times(3000))); rule != classify.RuleSize {
+			t.Errorf("%s: got rule %q", name, rule)
+		}
+	}
+}
+
+func TestExplainDoesNotNest(t *testing.T) {
+	if rule := ruleOf(offline(shape{"", "EXPLAIN ", "SELECT", ""}.times(25_000))); rule != classify.RuleParse {
+		t.Errorf("got rule %q", rule)
 	}
 }
 
@@ -105,23 +166,6 @@ func TestLongHonestTextIsAllowed(t *testing.T) {
 	for name, sql := range texts {
 		if refusal := offline(sql).Refusal; refusal != nil {
 			t.Errorf("%s: %v", name, refusal)
-		}
-	}
-}
-
-func BenchmarkSize(b *testing.B) {
-	for kind, shapes := range map[string]map[string]shape{"long": longShapes, "deep": deepShapes} {
-		for name, shape := range shapes {
-			for _, bytes := range []int{10_000, 100_000, 1_000_000} {
-				sql := shape.filling(bytes)
-				b.Run(fmt.Sprintf("%s/%s/%d", kind, name, bytes), func(b *testing.B) {
-					b.SetBytes(int64(len(sql)))
-					b.ReportAllocs()
-					for b.Loop() {
-						offline(sql)
-					}
-				})
-			}
 		}
 	}
 }

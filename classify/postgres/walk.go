@@ -111,6 +111,7 @@ func (q *query) enter(cte syntax.Node) {
 // its tables.
 func (j *judge) refuseNode(n syntax.Node, kind string) {
 	switch known, ok := refusedNodes[kind]; {
+	case j.refusal != nil: // finding the verb again for each node would take quadratic time
 	case ok && known.write:
 		j.refuse(n, classify.RuleWrite, "%s", known.reason)
 	case ok:
