@@ -64,6 +64,9 @@ func run() (err error) {
 		return err
 	}
 
+	if err := b.classification(); err != nil {
+		return err
+	}
 	postgres, err := b.startPostgres()
 	if err != nil {
 		return err
