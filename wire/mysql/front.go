@@ -7,6 +7,7 @@ package mysql
 import (
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"strings"
 	"sync/atomic"
@@ -39,6 +40,8 @@ type client struct {
 	session *gate.MySQLSession
 	in      *mysqlwire.Reader
 	out     *mysqlwire.Writer
+	// holdBackFor is the connection beneath out, if the driver is the one that missesErrors.
+	holdBackFor io.Writer
 
 	statements map[uint32]*statement
 	lastID     uint32
@@ -70,7 +73,7 @@ func (c *client) serve() {
 			continue
 		}
 		c.out.Fail(mysqlwire.ErrorFor(err))
-		if c.session.Ended() != nil || errors.Is(err, gate.ErrClientGone) {
+		if c.session.Ended() != nil || errors.Is(err, gate.ErrClientGone) || errors.Is(err, errHangUp) {
 			_ = c.out.Flush() // the connection ends either way
 			return
 		}

@@ -84,7 +84,7 @@ func (l *login) run(g *gate.Gate, id uint32) (*client, error) {
 	}
 	handshake := g.Hello(gate.Client{
 		Dialect: classify.MySQL, Conn: l.conn.Socket(), Address: l.conn.Address(),
-		User: hello.user, Database: hello.database, Application: hello.application,
+		User: hello.user, Database: hello.database, Application: cmp.Or(hello.program, hello.driver),
 	})
 	proved := false
 	if err = l.conn.CheckTLS(); err == nil {
@@ -116,6 +116,9 @@ func (l *login) run(g *gate.Gate, id uint32) (*client, error) {
 	}
 	c.out.Sequence, c.out.NoEOF = l.out.Sequence, hello.has(protocol.CLIENT_DEPRECATE_EOF)
 	c.out.MariaDB = strings.Contains(version, "MariaDB")
+	if hello.driver == missesErrors {
+		c.holdBackFor = l.conn
+	}
 	if hello.plugin == protocol.AUTH_CACHING_SHA2_PASSWORD {
 		c.out.Frame([]byte{protocol.MORE_DATE_HEADER, protocol.CACHE_SHA2_FAST_AUTH})
 	}

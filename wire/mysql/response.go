@@ -2,7 +2,6 @@ package mysql
 
 import (
 	"bytes"
-	"cmp"
 
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
 
@@ -11,10 +10,11 @@ import (
 
 // A response is a client's answer to the greeting.
 type response struct {
-	capabilities                        uint32
-	collation                           byte
-	user, database, plugin, application string
-	proof                               []byte
+	capabilities           uint32
+	collation              byte
+	user, database, plugin string
+	program, driver        string
+	proof                  []byte
 	// extensions are the capabilities of MariaDB's own that were both offered and asked for.
 	extensions uint32
 }
@@ -56,16 +56,15 @@ func parseResponse(packet []byte, extensions uint32) (response, error) {
 	}
 	if r.has(protocol.CLIENT_CONNECT_ATTRS) && f.Len() > 0 {
 		var err error
-		if r.application, err = applicationIn(f.Counted()); err != nil {
+		if r.program, r.driver, err = namesIn(f.Counted()); err != nil {
 			return r, err
 		}
 	}
 	return r, f.Err()
 }
 
-// applicationIn finds the program's name among a client's attributes, or failing that its driver's.
-func applicationIn(attributes []byte) (string, error) {
-	var program, driver string
+// namesIn finds the names of the program and its driver among a client's attributes.
+func namesIn(attributes []byte) (program, driver string, err error) {
 	f := mysqlwire.Parse(attributes)
 	for f.Len() > 0 {
 		switch name, value := f.Counted(), f.Counted(); {
@@ -75,5 +74,5 @@ func applicationIn(attributes []byte) (string, error) {
 			driver = string(value)
 		}
 	}
-	return cmp.Or(program, driver), f.Err()
+	return program, driver, f.Err()
 }

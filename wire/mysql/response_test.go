@@ -18,7 +18,7 @@ func FuzzResponse(f *testing.F) {
 			}
 			return
 		}
-		if len(r.user)+len(r.proof)+len(r.database)+len(r.application) > len(packet)-fixedPart || r.capabilities&^offered != 0 {
+		if len(r.user)+len(r.proof)+len(r.database)+len(r.program)+len(r.driver) > len(packet)-fixedPart || r.capabilities&^offered != 0 {
 			t.Errorf("%+v has more than was sent or offered", r)
 		}
 	})
