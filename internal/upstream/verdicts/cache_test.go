@@ -61,6 +61,7 @@ var postgresDialect = dialect[postgres.Session]{
 		SELECT $a1$ 1 $a1$, 1 -- 1
 		SELECT 0x1, 0o7, 0b1, 1_000, 1.e1, 1e+1, .1, - 1, -(1), - -1
 		SELECT t.1a
+		SELECT 0xa
 		SELECT 1 FROM secrets WHERE 1 1
 		SELECT 'éé', 1, 2::float(9)
 		SELECT 1 FROM pg_class WHERE oid = 2147483647 OR oid = 2147483648`,
@@ -95,6 +96,7 @@ var mysqlDialect = dialect[mysql.Session]{
 		SELECT 1 FROM t1, 1t, shop.1, 0x, 0b1t
 		SELECT 0x1, 0b1, b'1', 1e1, 1e+1, .1, @1, 1--1 # 1
 		SELECT abs 1.e(1)
+		SELECT 0xa
 		SELECT 1 FROM secrets WHERE 1 1
 		SELECT 1 /* " */ FROM "t 1 "
 		SELECT 'a\', 1 -- ', 2
@@ -224,6 +226,19 @@ func (d dialect[S]) testHits(t *testing.T) {
 func TestNewNumbersHit(t *testing.T) {
 	t.Run("postgres", postgresDialect.testHits)
 	t.Run("mysql", mysqlDialect.testHits)
+}
+
+func TestShapeHidesOnlySmallIntegersThatStandAlone(t *testing.T) {
+	for sql, want := range map[string]string{
+		"1,(22)=-333;":                  "0,(00)=-000;",
+		"999999999 1000000000":          "000000000 1000000000",
+		"'1' \" 2 \" ` 3 ` 4 ' 5":       "'1' \" 2 \" ` 3 ` 0 ' 5",
+		"t1 1t $1 @1 1.5 1e5 1_5 é1 1é": "",
+	} {
+		if got, _ := shapeOf(sql); got != want {
+			t.Errorf("%q has the shape %q, want %q", sql, got, want)
+		}
+	}
 }
 
 func (d dialect[S]) fuzz(f *testing.F) {
