@@ -3,6 +3,7 @@ package audit
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
@@ -11,18 +12,24 @@ import (
 // Every method in this file is called with Log.mu held.
 
 // keptBuffer is the most buffer that stays allocated after a large batch.
-const keptBuffer = 1 << 20
+const keptBuffer = 2 * logfile.MaxJournaled
 
-// A segment is the file being written.
+// A segment is the file being written, with its journal.
 type segment struct {
 	*os.File
+	journal    journal
 	first, day int64
-	// The first bytes of the file, which end before record number end, are synced.
-	bytes, end int64
-	// pending holds the lines after those, of which the first written bytes are in the file.
-	pending []byte
-	written int
-	err     error // final
+	// The first bytes of the file are synced.
+	bytes int64
+	// pending holds the lines after those. The first written bytes of it are in the file, and the first
+	// journaled bytes of those are synced in the journal.
+	pending            []byte
+	written, journaled int
+	// end is the number of the first record that is synced in neither.
+	end int64
+	// The records before number due are awaited in the file itself.
+	due int64
+	err error // final
 }
 
 func (l *Log) append(now time.Time, body []byte) (seq int64) {
@@ -58,32 +65,66 @@ func (l *Log) commit() error {
 			return file.err
 		case l.syncing:
 			l.synced.Wait()
-		case l.write():
-			tree, length := l.tree, file.written
-			l.syncing = true
-			l.mu.Unlock()
-			err := l.options.Sync(file.File)
-			l.mu.Lock()
-			l.syncing = false
-			l.settle(&tree, length, err)
-			l.write()
+		default:
+			l.sync(file.due <= l.filed.Size() && len(file.pending) <= logfile.MaxJournaled)
 		}
 	}
 	return nil
 }
 
-// settle takes the result of a sync that covered tree and the first length pending bytes.
-func (l *Log) settle(tree *logfile.Tree, length int, err error) {
+// commitFile returns when all that has been appended is synced in the file itself, or that has failed.
+func (l *Log) commitFile() {
+	file := l.file
+	for file.due = l.tree.Size(); file.due > l.filed.Size() && file.err == nil; {
+		if l.syncing {
+			l.synced.Wait()
+		} else {
+			l.sync(false)
+		}
+	}
+}
+
+// sync makes the pending lines durable, in the journal or else in the file itself. It releases the
+// lock meanwhile, so that the next batch can gather. No other sync may be under way.
+func (l *Log) sync(inJournal bool) {
+	if !l.write() {
+		return
+	}
+	file, tree, length := l.file, l.tree, l.file.written
+	target := file.File
+	if inJournal {
+		header := logfile.JournalHeader{File: file.first, Offset: file.bytes, First: l.filed.Size()}
+		if err := file.journal.write(header, file.pending, file.journaled); err != nil {
+			l.fail(err)
+			return
+		}
+		target = file.journal.File
+	}
+	l.syncing = true
+	l.mu.Unlock()
+	err := l.options.Sync(target)
+	l.mu.Lock()
+	l.syncing = false
+	l.settle(target, &tree, length, err)
+	l.write()
+}
+
+// settle takes the result of a sync of target that covered tree and the first length pending bytes.
+func (l *Log) settle(target *os.File, tree *logfile.Tree, length int, err error) {
 	defer l.synced.Broadcast()
 	file := l.file
 	if err != nil {
-		l.fail(fmt.Errorf("sync %s: %w", logfile.FileName(file.first), err))
+		l.fail(fmt.Errorf("sync %s: %w", filepath.Base(target.Name()), err))
 	}
 	if file.err != nil { // also if a write failed during the sync, since the file has been cut back
 		return
 	}
-	l.durable = *tree
-	file.bytes, file.end, file.written = file.bytes+int64(length), tree.Size(), file.written-length
+	l.durable, file.end, file.journaled = *tree, tree.Size(), length
+	if target != file.File {
+		return
+	}
+	l.filed = *tree
+	file.bytes, file.written, file.journaled = file.bytes+int64(length), file.written-length, 0
 	rest := file.pending[length:]
 	if cap(file.pending) > keptBuffer {
 		file.pending = nil
@@ -116,7 +157,7 @@ func (l *Log) checkpoint(now time.Time) {
 func (l *Log) seal() error {
 	l.checkpoint(time.Now())
 	if len(l.file.pending) > 0 && l.write() {
-		l.settle(&l.tree, l.file.written, l.options.Sync(l.file.File))
+		l.settle(l.file.File, &l.tree, l.file.written, l.options.Sync(l.file.File))
 	}
 	return l.file.err
 }

@@ -40,7 +40,7 @@ type Options struct {
 	FileBytes int64
 	// Warn receives what an operator should know. It must not call the log.
 	Warn func(message string)
-	// Sync makes a file of records durable. The default is fdatasync.
+	// Sync makes a file of records, or its journal, durable. The default is fdatasync.
 	Sync func(*os.File) error
 	// Syncing, if set, is called before each Sync, and what it returns after. Neither may call the log.
 	Syncing func() (done func())
@@ -65,7 +65,8 @@ type Log struct {
 	syncing bool
 	file    *segment
 	tree    logfile.Tree // of every record appended
-	durable logfile.Tree // of those that are synced
+	durable logfile.Tree // of those that are synced, if only in the journal
+	filed   logfile.Tree // of those that are synced in their files
 	sealed  int64        // the tree's size after the last checkpoint record
 	latest  time.Time    // the latest time in any record
 	outage  outage
@@ -178,8 +179,11 @@ func (l *Log) Close() error {
 		err = l.seal()
 	}
 	l.failure.Store(&ErrClosed)
-	_ = l.file.Close() // synced or failed, so closing has nothing to add
-	return cmp.Or(err, l.publish(&l.durable), l.lock.Close())
+	l.file.close()
+	if err == nil {
+		_ = os.Remove(l.file.journal.Name()) // if it stays, it holds nothing that the file lacks
+	}
+	return cmp.Or(err, l.publish(&l.filed), l.lock.Close())
 }
 
 // record appends a record and waits for it to be durable.

@@ -25,8 +25,9 @@ import (
 const privateKeyFile = "audit.key"
 
 // Open takes the lock on the log in a state folder, making both if need be, and begins a new file.
-// It repairs a torn last line. It refuses a log whose last file has any other damage, since to go
-// on would be to sign that damage; older files are left to verification.
+// It repairs a torn last line, and restores what only the journal holds. It refuses a log whose last
+// file has any other damage, since to go on would be to sign that damage; older files are left to
+// verification.
 func Open(stateDir string, options Options) (*Log, error) {
 	options.FileBytes = cmp.Or(options.FileBytes, 64<<20)
 	if options.Sync == nil {
@@ -47,7 +48,7 @@ func Open(stateDir string, options Options) (*Log, error) {
 	}
 	if err := l.load(stateDir); err != nil {
 		if l.file != nil {
-			_ = l.file.Close()
+			l.file.close()
 		}
 		_ = l.lock.Close()
 		return nil, fmt.Errorf("opening the audit log in %s: %w", l.dir, err)
@@ -102,14 +103,14 @@ func (l *Log) load(stateDir string) error {
 		reason = logfile.ReasonOpened
 		// This also syncs what a killed process had only written.
 		last := snapshot.Files[len(snapshot.Files)-1]
-		if err := cutFile(last.Path, last.Size); err != nil {
+		if err := finishFile(last.Path, last.Journaled, last.Size); err != nil {
 			return err
 		}
 	}
 	if err := l.begin(reason, incident); err != nil {
 		return err
 	}
-	return l.publish(&l.durable)
+	return l.publish(&l.filed)
 }
 
 // create makes a new log's key, and last of all the checkpoint of its empty tree. No two logs share
@@ -136,7 +137,7 @@ func (l *Log) create(stateDir string) error {
 	if err := l.loadKey(path, public); err != nil {
 		return err
 	}
-	return l.publish(&l.durable)
+	return l.publish(&l.filed)
 }
 
 var errKey = errors.New("the signing key cannot be used")
@@ -161,7 +162,7 @@ func (l *Log) loadKey(path, public string) error {
 }
 
 // resume verifies the last file, takes up its tree, and shortens its Size by a torn line. If the last
-// writer left anything torn or unsigned, it returns a line with the body of an event that says so.
+// writer left anything torn, lost or unsigned, it returns a line with the body of an event that says so.
 func (l *Log) resume(snapshot *logfile.Snapshot) (incident []byte, err error) {
 	last := max(0, len(snapshot.Files)-1)
 	verifier := logfile.NewVerifier(snapshot, last, logfile.Trust{})
@@ -198,6 +199,9 @@ func (l *Log) resume(snapshot *logfile.Snapshot) (incident []byte, err error) {
 		if l.latest, err = time.Parse(logfile.TimeLayout, max(header.Latest, summary.Latest)); err != nil {
 			return nil, err
 		}
+		if lost := snapshot.Files[last].Journaled.Lost; lost > 0 {
+			details["restored_bytes"] = strconv.Itoa(lost)
+		}
 	}
 	if !sealed {
 		details["unsigned_from"] = strconv.FormatInt(summary.Signed, 10)
@@ -213,10 +217,10 @@ func (l *Log) resume(snapshot *logfile.Snapshot) (incident []byte, err error) {
 	return append(event.appendTo(nil), '\n'), nil
 }
 
-// publish replaces the checkpoint file. It takes only a durable tree, so that a checkpoint which
-// leaves the host is one that the log will always extend.
-func (l *Log) publish(durable *logfile.Tree) error {
-	signed, err := durable.Sign(l.signer, time.Now())
+// publish replaces the checkpoint file. It takes only a tree that is synced in the files, so that a
+// checkpoint which leaves the host is one that they will always extend.
+func (l *Log) publish(filed *logfile.Tree) error {
+	signed, err := filed.Sign(l.signer, time.Now())
 	if err != nil {
 		return err
 	}

@@ -63,7 +63,8 @@ func (l *Log) rotateIfDue() time.Time {
 }
 
 // begin continues the durable records in a new file, which starts with the bodies given, a line
-// each. The file gets its name only when it is whole and synced. On an error nothing has changed.
+// each. Those records must be synced in their files. The new one gets its name only when it is whole
+// and synced. On an error nothing has changed.
 func (l *Log) begin(reason string, bodies []byte) error {
 	now, first := time.Now(), l.durable.Size()
 	path := filepath.Join(l.dir, logfile.FileName(first))
@@ -83,22 +84,32 @@ func (l *Log) begin(reason string, bodies []byte) error {
 
 	err := next.err
 	if err == nil {
+		next.journal, err = openJournal(l.dir)
+	}
+	if err == nil {
 		err = replaceFile(path, next.pending, l.options.Sync)
 	}
 	if err == nil {
 		next.File, err = os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
 	}
 	if err != nil {
+		next.close()
 		_ = os.Remove(path) // if this fails, the next attempt replaces it
 		l.file, l.tree = previous, l.durable
 		return err
 	}
 	next.written = len(next.pending)
-	l.settle(&l.tree, next.written, nil)
+	l.settle(next.File, &l.tree, next.written, nil)
 	if previous != nil {
-		_ = previous.Close() // synced or failed, so closing has nothing to add
+		previous.close()
 	}
 	return nil
+}
+
+// close is for a segment that is synced or has failed, so its errors have nothing to add.
+func (s *segment) close() {
+	_ = s.File.Close()
+	_ = s.journal.Close()
 }
 
 // fail ends the current file. After a failed sync the kernel may drop the data and still report
@@ -113,13 +124,15 @@ func (l *Log) fail(cause error) {
 	l.failure.Store(&err)
 	l.outage = outage{since: time.Now(), cause: cause}
 	// Outcomes are the only records whose writers have not waited, and so will not hear of this.
-	for line := range bytes.Lines(file.pending) {
+	for line := range bytes.Lines(file.pending[file.journaled:]) {
 		if head, ok := logfile.ParseHead(line[:len(line)-1]); ok && head.Is(logfile.KindOutcome) {
 			l.outage.hold(head.Body)
 		}
 	}
-	file.pending, file.written = nil, 0
-	_ = file.Truncate(file.bytes) // recover insists on this
+	file.pending, file.written = file.pending[:file.journaled], file.journaled
+	// recover insists on the first, and makes the second needless.
+	_ = file.Truncate(file.bytes + int64(file.journaled))
+	_ = file.journal.cut(file.journaled)
 	l.synced.Broadcast()
 	l.warn("%v; every call is refused until it can be written again", err)
 }
@@ -134,7 +147,9 @@ func (l *Log) recover() {
 		"outcomes_lost": strconv.Itoa(o.lost),
 	}}
 	bodies := append(append(incident.appendTo(nil), '\n'), o.held...)
-	if cutFile(l.file.Name(), l.file.bytes) != nil || l.begin(logfile.ReasonFailure, bodies) != nil {
+	file := l.file
+	journaled := logfile.Copy{Offset: file.bytes, Lines: file.pending}
+	if finishFile(file.Name(), journaled, file.bytes+int64(len(file.pending))) != nil || l.begin(logfile.ReasonFailure, bodies) != nil {
 		return
 	}
 	l.warn("the audit log is being written again, after %v", time.Since(o.since).Round(time.Millisecond))
@@ -142,13 +157,16 @@ func (l *Log) recover() {
 	l.failure.Store(nil)
 }
 
-// cutFile makes the first size bytes all that a file durably holds.
-func cutFile(path string, size int64) error {
+// finishFile makes the first size bytes all that a file durably holds. The lines that were synced only
+// in the journal are written again even if they seem to be there, since after a failed sync the
+// kernel can show data that it will never store.
+func finishFile(path string, journaled logfile.Copy, size int64) error {
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if err != nil {
 		return err
 	}
-	return cmp.Or(file.Truncate(size), file.Sync(), file.Close())
+	_, err = file.WriteAt(journaled.Lines, journaled.Offset)
+	return cmp.Or(err, file.Truncate(size), file.Sync(), file.Close())
 }
 
 // replaceFile gives path its whole content or leaves it as it was, whenever the power fails.

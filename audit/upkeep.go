@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	syncEvery  = 100 * time.Millisecond // the longest that an outcome waits for a sync
+	syncEvery  = 100 * time.Millisecond // the longest that a record waits for its file to be synced
 	signEvery  = time.Second            // the longest that a record waits for a signature
 	tidyEvery  = time.Minute            // retention and free space
 	retryEvery = 500 * time.Millisecond // after a failure
@@ -45,10 +45,10 @@ func (l *Log) upkeep(ctx context.Context) {
 		case <-ticker.C:
 		}
 		signing := sign.due(signEvery)
-		durable := l.flush(signing, &retry)
-		if signing && durable.Size() != published {
-			if err := l.publish(&durable); err == nil {
-				published = durable.Size()
+		filed := l.flush(signing, &retry)
+		if signing && filed.Size() != published {
+			if err := l.publish(&filed); err == nil {
+				published = filed.Size()
 			} else if warnPublish.due(warnEvery) {
 				l.warn("saving the audit log's checkpoint: %v", err)
 			}
@@ -66,7 +66,7 @@ func (l *Log) upkeep(ctx context.Context) {
 	}
 }
 
-// flush syncs what no caller has synced, or retries a failed log. It returns the durable tree.
+// flush syncs the file, or retries a failed log. It returns the tree that is synced in the files.
 func (l *Log) flush(sign bool, retry *chore) logfile.Tree {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -74,7 +74,7 @@ func (l *Log) flush(sign bool, retry *chore) logfile.Tree {
 		if l.awaitSync(); retry.due(retryEvery) {
 			l.recover()
 		}
-		return l.durable
+		return l.filed
 	}
 	// A day's file must end even if no call follows, or it would never expire.
 	if l.retention.Load() > 0 {
@@ -83,8 +83,8 @@ func (l *Log) flush(sign bool, retry *chore) logfile.Tree {
 	if sign && l.Err() == nil {
 		l.checkpoint(time.Now())
 	}
-	_ = l.commit() // fail has reported it
-	return l.durable
+	l.commitFile()
+	return l.filed
 }
 
 // expire removes the files whose records are all older than the retention and, if the log is
@@ -126,8 +126,8 @@ func (l *Log) expire() error {
 	if _, err := l.record(event.appendTo(nil)); err != nil {
 		return err
 	}
-	durable := l.flush(true, new(chore))
-	if err := l.publish(&durable); err != nil {
+	filed := l.flush(true, new(chore))
+	if err := l.publish(&filed); err != nil {
 		return err
 	}
 	for _, file := range files[:expired] {

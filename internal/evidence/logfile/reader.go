@@ -25,6 +25,8 @@ type File struct {
 	Path  string
 	First int64 // the number of its first record, by its name
 	Size  int64
+	// Journaled is set by Snap for the last file. Size and every Reader count it as part of the file.
+	Journaled Copy
 }
 
 // A Snapshot is a log as it stood at one moment. A gateway may go on writing to it.
@@ -44,6 +46,9 @@ func Snap(stateDir string) (*Snapshot, error) {
 	s.PublicKey, keyErr = ReadSmall(filepath.Join(s.Dir, PublicKeyFile))
 	s.PublicKey = strings.TrimSpace(s.PublicKey)
 	s.Files, listErr = List(s.Dir)
+	if len(s.Files) > 0 {
+		listErr = s.Files[len(s.Files)-1].mend(s.Dir)
+	}
 	for _, err := range []error{listErr, checkpointErr, keyErr} {
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, fmt.Errorf("reading the audit log: %w", err)
@@ -70,13 +75,17 @@ func (s *Snapshot) Published() (Checkpoint, error) {
 
 // ReadSmall reads a key or a checkpoint, cut at a size that neither reaches.
 func ReadSmall(path string) (string, error) {
+	text, err := readStart(path, 64<<10)
+	return string(text), err
+}
+
+func readStart(path string, limit int64) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	defer file.Close() //nolint:errcheck // only read from
-	text, err := io.ReadAll(io.LimitReader(file, 64<<10))
-	return string(text), err
+	return io.ReadAll(io.LimitReader(file, limit))
 }
 
 // List returns the files of records in a log's folder, oldest first.
@@ -158,7 +167,7 @@ func (r *Reader) Next() (Line, error) {
 				return Line{}, fmt.Errorf("reading the audit log: %w", err)
 			}
 			r.file = file
-			r.lines.in.Reset(io.NewSectionReader(file, r.at.Offset, max(0, current.Size-r.at.Offset)))
+			r.lines.in.Reset(current.Journaled.over(file, r.at.Offset, current.Size))
 		}
 		text, torn, err := r.lines.Next()
 		if err == nil {
