@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/selectgate/selectgate/audit"
 	"github.com/selectgate/selectgate/internal/fleet"
@@ -18,7 +19,7 @@ const (
 	askSessions  = "sessions"
 	askKill      = "kill"       // Name: a session
 	askCancel    = "cancel"     // Key
-	askKillQuery = "kill_query" // Name: the asking session's agent; Database: its database; ID
+	askKillQuery = "kill_query" // Name: the asking session's agent; Database: its database; ID; Age
 )
 
 type question struct {
@@ -28,6 +29,8 @@ type question struct {
 	Database string  `json:"database,omitempty"`
 	ID       uint64  `json:"id,omitempty"`
 	Key      [8]byte `json:"key,omitzero"`
+	// Age is how long ago the client asked. It is no time of day, as gateways' clocks differ.
+	Age time.Duration `json:"age_ns,omitempty"`
 }
 
 type reply struct {
@@ -113,9 +116,10 @@ func (g *Gate) CancelElsewhere(key [8]byte) { g.fleet.ask(question{Kind: askCanc
 
 // killQueryHere cancels the call of the connection that q names, if that is of q's own agent.
 func (g *Gate) killQueryHere(q question) bool {
+	asked := time.Now().Add(-q.Age)
 	for _, s := range g.allSessions() {
 		if conn, ok := s.connection.(*mysql.Conn); ok && s.Agent() == q.Name && conn.Is(q.ID, s.actor.Database == q.Database) {
-			s.Cancel()
+			s.cancelBegunBy(asked)
 			return true
 		}
 	}

@@ -76,7 +76,7 @@ func (h *Handshake) OpenMySQL(ctx context.Context, proved bool, options MySQLOpt
 
 // kill serves KILL QUERY, which reaches the sessions of the same agent and no others.
 func (s *MySQLSession) kill(id uint64) error {
-	q := question{Kind: askKillQuery, Name: s.Agent(), Database: s.actor.Database, ID: id}
+	q := question{Kind: askKillQuery, Name: s.Agent(), Database: s.actor.Database, ID: id, Age: time.Since(s.running.since)}
 	if s.gate.killQueryHere(q) {
 		return nil
 	}

@@ -107,6 +107,16 @@ func (s *Session) MaxStatementBytes() int64 {
 // Cancel stops the running call, if there is one, on behalf of its client. Any goroutine may call it.
 func (s *Session) Cancel() { s.stopCall(ErrCancelled) }
 
+// cancelBegunBy is Cancel for a request that has had to wait, as for its own record. It spares a call
+// that began meanwhile.
+func (s *Session) cancelBegunBy(asked time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.running != nil && !s.running.since.After(asked) {
+		s.running.stop(ErrCancelled)
+	}
+}
+
 // Close ends the session and its connection to the database.
 func (s *Session) Close() {
 	s.cancel(ErrClientGone)
