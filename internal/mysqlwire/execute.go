@@ -64,7 +64,7 @@ func (w *Writer) Execute(id uint32, execution Execution) byte {
 	for _, param := range execution.Params {
 		size += 12 + len(param.Data)
 	}
-	packet := binary.LittleEndian.AppendUint32(append(make([]byte, 0, size), protocol.COM_STMT_EXECUTE), id)
+	packet := binary.LittleEndian.AppendUint32(append(w.room(size), protocol.COM_STMT_EXECUTE), id)
 	packet = append(packet, flag(execution.Cursor, readOnlyCursor), 1, 0, 0, 0)
 	if len(execution.Params) > 0 {
 		packet = appendParams(packet, execution.Params)

@@ -11,6 +11,8 @@ import (
 	"fmt"
 	"io"
 	"slices"
+
+	protocol "github.com/go-mysql-org/go-mysql/mysql"
 )
 
 const (
@@ -63,6 +65,15 @@ func (r *Reader) Peek() (byte, error) {
 		return 0, err
 	}
 	return next[0], nil
+}
+
+// HasOK reports whether the whole of an OK packet has been read ahead.
+func (r *Reader) HasOK() bool {
+	ahead, _ := r.in.Peek(r.in.Buffered()) // which cannot fail
+	f := Parse(ahead)
+	size, _ := f.Uint(3), f.Byte()
+	body := f.Bytes(size)
+	return len(body) > 0 && body[0] == protocol.OK_HEADER
 }
 
 // Body reads size bytes.
@@ -177,11 +188,14 @@ type Writer struct {
 	// MariaDB is set if the peer was greeted with a version of MariaDB.
 	MariaDB bool
 
-	scratch [32]byte // for headers and short packets, which then cost no allocation
+	scratch [128]byte // for headers and short packets, which then cost no allocation
 }
 
 // NewWriter returns a Writer that holds back up to size bytes.
 func NewWriter(w io.Writer, size int) *Writer { return &Writer{out: bufio.NewWriterSize(w, size)} }
+
+// room returns an empty buffer for the next packet, with space for size bytes.
+func (w *Writer) room(size int) []byte { return slices.Grow(w.scratch[headerSize:headerSize], size) }
 
 // Frame writes one frame, of at most MaxFrame bytes.
 func (w *Writer) Frame(body []byte) {
@@ -203,7 +217,7 @@ func (w *Writer) Packet(packet []byte) {
 // Command starts a new exchange with a server, and returns the sequence number that its answer starts with.
 func (w *Writer) Command(command byte, argument string) byte {
 	w.Sequence = 0
-	w.Packet(append(append(make([]byte, 0, 1+len(argument)), command), argument...))
+	w.Packet(append(append(w.room(1+len(argument)), command), argument...))
 	return w.Sequence
 }
 

@@ -44,7 +44,7 @@ func ParseEnd(packet []byte) (End, error) {
 
 // End writes the last packet of a successful answer.
 func (w *Writer) End(end End) {
-	packet := w.scratch[headerSize:headerSize]
+	packet := w.room(0)
 	if end.Rows && !w.NoEOF {
 		packet = binary.LittleEndian.AppendUint16(append(packet, protocol.EOF_HEADER), end.Warnings)
 		w.Frame(binary.LittleEndian.AppendUint16(packet, end.Status))
@@ -132,7 +132,7 @@ func (w *Writer) Definitions(columns []Column, end End) {
 
 // Columns starts a result set. One that opens a cursor has no rows, and only its End follows.
 func (w *Writer) Columns(columns []Column, end End) {
-	w.Frame(protocol.AppendLengthEncodedInteger(w.scratch[headerSize:headerSize], uint64(len(columns))))
+	w.Frame(protocol.AppendLengthEncodedInteger(w.room(0), uint64(len(columns))))
 	if end.Status&protocol.SERVER_STATUS_CURSOR_EXISTS == 0 {
 		w.Definitions(columns, end)
 		return

@@ -116,8 +116,10 @@ func TestCountThatCannotBeRestoredIsAnError(t *testing.T) {
 	each(t, testgate.Setup{Limits: "max_rows: 20, on_overflow: truncate"}, func(t *testing.T, g *testgate.Gateway, server *testdb.Server) {
 		s := gated(t, g)
 		for name, spoil := range map[string]func(){
-			"stopped at a cap": func() { s.run("SELECT 1 FROM orders a, orders b, orders c, orders d, orders e, orders f", "SET sql_notes = 1") },
-			"out of time":      func() { _ = s.refused(classify.RuleTimeout, briefly(slow("counted"))) },
+			"stopped at a cap": func() {
+				s.run("SELECT 1 FROM orders a, orders b, orders c, orders d, orders e, orders f", "SET sql_notes = 1")
+			},
+			"out of time": func() { _ = s.refused(classify.RuleTimeout, briefly(slow("counted"))) },
 			"too large": func() {
 				s.run("SELECT SQL_CALC_FOUND_ROWS 1 FROM orders a, orders b, orders c, orders d, orders e WHERE e.id < 3 LIMIT 1", "SET NAMES utf8mb4")
 			},

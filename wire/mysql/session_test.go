@@ -54,8 +54,9 @@ func TestSessionAnswersAsADirectOne(t *testing.T) {
 		"several statements": {
 			"SELECT 1; SET @a = 2; BEGIN; SELECT @a; COMMIT;", "SELECT 1; SELECT nothing FROM orders; SET @a = 3", "SELECT @a", warn + "; SHOW WARNINGS",
 		},
-		"databases": {"USE information_schema", "SELECT DATABASE()", "USE shop; " + read},
-		"comments":  {"/* ping */", "-- first\nSELECT 1 AS one -- last"},
+		"many columns": {"SELECT *, 1 AS " + strings.Repeat("long", 60) + ", c.* FROM orders a, orders b, orders c, customers d ORDER BY a.id, b.id, c.id, d.id LIMIT 1", read},
+		"databases":    {"USE information_schema", "SELECT DATABASE()", "USE shop; " + read},
+		"comments":     {"/* ping */", "-- first\nSELECT 1 AS one -- last"},
 	}
 	each(t, testgate.Setup{}, func(t *testing.T, g *testgate.Gateway, server *testdb.Server) {
 		logged := dbtest.WatchLog(t, server)

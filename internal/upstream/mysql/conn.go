@@ -183,7 +183,17 @@ func (c *Conn) ready(run *upstream.Run) error {
 	if refusal := c.confess(); refusal != nil {
 		return refusal
 	}
-	return c.own(run.Context, func(l *link) error { return c.guard(l, run.Limits.StatementTimeout) })
+	timeout := run.Limits.StatementTimeout
+	if l := c.link; l.answered() { // with no wait, there is nothing to stop
+		if _, err := l.collect(); err != nil {
+			c.lose(err)
+			return upstream.Unreachable
+		}
+		if c.isGuarded(l, timeout) {
+			return nil
+		}
+	}
+	return c.own(run.Context, func(l *link) error { return c.guard(l, timeout) })
 }
 
 // confess returns, once, the error for what went with a lost link and cannot be restored.

@@ -42,12 +42,22 @@ type link struct {
 	disturbed bool
 	// planPinned is set while the server has the gateway's planFormat in place of the client's.
 	planPinned bool
+	// behind is set while a rollback follows the client's statement, whose answer is yet to be concluded.
+	behind bool
 	// applied is what the server has been told, and level the isolation of its transaction.
 	applied characteristics
 	level   string
 	// began is when the server's transaction was first used. While it is zero, that holds nothing.
 	began  time.Time
 	usedAt time.Time
+	// room is for the columns of the result that is being relayed.
+	room room
+}
+
+// A room holds a short list of columns, which then costs no allocation. A longer one spills over.
+type room struct {
+	columns [16]mysqlwire.Column
+	bytes   [1024]byte
 }
 
 const (
@@ -129,6 +139,11 @@ func (l *link) collect() (last *table, first error) {
 	return last, first
 }
 
+// answered reports whether collect has no need to wait: nothing is owed but an OK that has been received.
+func (l *link) answered() bool {
+	return len(l.owed) == 0 || len(l.owed) == 1 && l.in.HasOK()
+}
+
 // broken reports whether an error of a link's has put it out of step.
 func broken(err error) bool {
 	_, refused := errors.AsType[*mysqlwire.Error](err)
@@ -177,7 +192,8 @@ func (l *link) end(packet []byte) (mysqlwire.End, error) {
 }
 
 // head reads an answer up to its rows. An answer without columns is over, and so is one that opens a cursor.
-func (l *link) head(sequence byte) ([]mysqlwire.Column, mysqlwire.End, error) {
+// With borrow the columns are valid only until the next such call.
+func (l *link) head(sequence byte, borrow bool) ([]mysqlwire.Column, mysqlwire.End, error) {
 	packet, err := l.start(sequence)
 	if err != nil {
 		return nil, mysqlwire.End{}, err
@@ -194,6 +210,9 @@ func (l *link) head(sequence byte) ([]mysqlwire.Column, mysqlwire.End, error) {
 	if f.Err() != nil || count == 0 || count > maxHeld {
 		return nil, mysqlwire.End{}, mysqlwire.ErrMalformed
 	}
+	if borrow {
+		return l.appendDefinitions(l.room.columns[:0], l.room.bytes[:0], int(count))
+	}
 	return l.definitions(int(count))
 }
 
@@ -201,10 +220,15 @@ func (l *link) head(sequence byte) ([]mysqlwire.Column, mysqlwire.End, error) {
 const anyNumber = -1
 
 // definitions reads a list of columns or parameters, and the EOF packet after it.
-func (l *link) definitions(count int) (columns []mysqlwire.Column, end mysqlwire.End, err error) {
+func (l *link) definitions(count int) ([]mysqlwire.Column, mysqlwire.End, error) {
 	if count == 0 {
-		return nil, end, nil
+		return nil, mysqlwire.End{}, nil
 	}
+	return l.appendDefinitions(nil, nil, count)
+}
+
+// appendDefinitions copies columns into space for as long as they fit.
+func (l *link) appendDefinitions(columns []mysqlwire.Column, space []byte, count int) (_ []mysqlwire.Column, end mysqlwire.End, err error) {
 	const overhead = 32 // of keeping one, so that tiny ones are bounded too
 	for held := 0; held < maxHeld; {
 		packet, err := l.packet()
@@ -221,7 +245,11 @@ func (l *link) definitions(count int) (columns []mysqlwire.Column, end mysqlwire
 			packet = mysqlwire.Column(packet).Extended()
 		}
 		held += len(packet) + overhead
-		columns = append(columns, slices.Clone(packet))
+		column := append(space, packet...) //nolint:gocritic // space is empty
+		if len(column) <= cap(space) {
+			space = column[len(column):]
+		}
+		columns = append(columns, column)
 	}
 	return nil, end, errTooMuch
 }
@@ -237,7 +265,7 @@ type table struct {
 }
 
 func (l *link) readTable(sequence byte, binary bool) (*table, error) {
-	columns, _, err := l.head(sequence)
+	columns, _, err := l.head(sequence, false)
 	if err != nil || columns == nil {
 		return &noRows, err
 	}

@@ -132,13 +132,16 @@ func (c *Conn) forward(j *job) (end mysqlwire.End, err error) {
 		} else {
 			sequence = l.out.Command(protocol.COM_QUERY, j.text())
 		}
-		columns, end, err := l.head(sequence)
+		if c.endsItsTransaction(j) {
+			l.rollBackBehind()
+		}
+		columns, end, err := l.head(sequence, !j.execution.Cursor)
 		if err != nil || columns == nil {
 			return end, err
 		}
 		r.shape.Columns = columns
 		j.out.Columns(columns, c.forClient(end, j.more))
-		if end.Status&protocol.SERVER_STATUS_CURSOR_EXISTS != 0 && j.prepared != nil {
+		if end.Status&protocol.SERVER_STATUS_CURSOR_EXISTS != 0 && j.execution.Cursor {
 			c.openCursor(j.prepared, r)
 			return end, nil
 		}
@@ -236,7 +239,8 @@ func (c *Conn) conclude(run *upstream.Run, end mysqlwire.End, failure error, rea
 	}
 	// An error does not say whether the transaction has survived it, and MySQL forgets its warnings
 	// at our ROLLBACK. SHOW WARNINGS answers both.
-	if killed := l.killed.Swap(false); killed || failure != nil || end.Warnings > 0 && !l.mariadb {
+	killed := l.killed.Swap(false)
+	if l.settleBehind(!killed && failure == nil); killed || failure != nil || end.Warnings > 0 && !l.mariadb {
 		if err := c.own(run.Context, func(l *link) error { return c.keepConditions(l, end.Warnings, killed) }); err != nil {
 			return err
 		}

@@ -34,8 +34,9 @@ type characteristics struct {
 }
 
 const (
-	repeatableRead = "REPEATABLE READ"
-	serializable   = "SERIALIZABLE"
+	repeatableRead   = "REPEATABLE READ"
+	serializable     = "SERIALIZABLE"
+	rollBackAndChain = "ROLLBACK AND CHAIN"
 	// guarded is what the status flags must say before a client's statement is sent.
 	guarded = protocol.SERVER_STATUS_IN_TRANS | protocol.SERVER_STATUS_IN_TRANS_READONLY
 	// serverMargin puts the server's timer after the gateway's. The server's can end a statement in
@@ -68,13 +69,22 @@ func (c *Conn) isolation() string {
 	return level
 }
 
+func (c *Conn) wanted(timeout time.Duration) characteristics {
+	return characteristics{c.settings.autocommit, c.settings.isolation, timeout + serverMargin}
+}
+
+// isGuarded reports whether guard would find nothing to tell the server. Nothing may be owed.
+func (c *Conn) isGuarded(l *link, timeout time.Duration) bool {
+	return l.status&guarded == guarded && l.applied == c.wanted(timeout) && l.level == c.isolation() && !l.planPinned
+}
+
 // guard returns once the server has said that it is in a read-only transaction of the right kind.
 func (c *Conn) guard(l *link, timeout time.Duration) error {
 	if _, err := l.collect(); err != nil {
 		return err
 	}
 	c.restorePlanFormat(l)
-	wanted := characteristics{c.settings.autocommit, c.settings.isolation, timeout + serverMargin}
+	wanted := c.wanted(timeout)
 	// Turning autocommit on would commit, so an unused transaction is rolled back around any change.
 	// One that is in use never meets that change, which ends the client's transaction first.
 	renew := l.began.IsZero() && (l.applied != wanted || l.level != c.isolation() || l.status&guarded != guarded)
@@ -124,8 +134,33 @@ func (c *Conn) rollBack() {
 		return
 	}
 	l.began = time.Time{}
-	l.say("ROLLBACK AND CHAIN")
+	l.say(rollBackAndChain)
 	c.flush()
+}
+
+// endsItsTransaction reports whether the rollback can share a write with the statement: it is due
+// whatever the answer, and takes nothing with it. On MySQL it would take the warnings.
+func (c *Conn) endsItsTransaction(j *job) bool {
+	return c.link.mariadb && c.settings.autocommit && !c.tx.open && !j.execution.Cursor
+}
+
+// rollBackBehind queues the rollback behind a statement that is queued. guard reads the answer.
+func (l *link) rollBackBehind() {
+	l.say(rollBackAndChain)
+	l.behind = true
+}
+
+// settleBehind decides whether that rollback counts. A kill can have hit it in place of the statement,
+// and after an error it can have found no transaction to take the isolation level from.
+func (l *link) settleBehind(sound bool) {
+	switch {
+	case !l.behind:
+	case sound && l.status&guarded == guarded:
+		l.began = time.Time{}
+	default:
+		l.level = ""
+	}
+	l.behind = false
 }
 
 func (c *Conn) beginTransaction() {
