@@ -108,7 +108,7 @@ func (l *Log) begin(reason string, bodies []byte) error {
 
 // close is for a segment that is synced or has failed, so its errors have nothing to add.
 func (s *segment) close() {
-	_ = s.File.Close()
+	_ = s.Close()
 	_ = s.journal.Close()
 }
 

@@ -33,7 +33,8 @@ func TestAfterKill9EverythingTheServerSawIsInTheLog(t *testing.T) {
 			var load sync.WaitGroup
 			for client, conn := range f.conns(6) {
 				load.Go(func() {
-					for rows, err := 0, error(nil); err == nil; {
+					for err := error(nil); err == nil; {
+						var rows int
 						if begun.Add(1) == killAt {
 							load.Go(func() { killed.Store(true); gateway.kill() })
 						}
