@@ -1,6 +1,7 @@
 package classify
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 )
@@ -17,6 +18,11 @@ func (t Table) String() string {
 		return t.Name
 	}
 	return t.Schema + "." + t.Name
+}
+
+// Compare orders tables by schema and then by name.
+func (t Table) Compare(other Table) int {
+	return cmp.Or(strings.Compare(t.Schema, other.Schema), strings.Compare(t.Name, other.Name))
 }
 
 // A Policy is what an operator allows one agent beyond, or short of, the default. The zero value is

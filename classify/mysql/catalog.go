@@ -8,6 +8,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/mysql/internal/lex"
+	"github.com/selectgate/selectgate/internal/ascii"
 )
 
 // Contents is what was read from a server's catalog. All names are in UTF-8.
@@ -72,11 +73,11 @@ func NewCatalog(contents Contents) *Catalog {
 			c.home = append(c.home, relation.Table)
 		}
 	}
-	slices.SortFunc(c.home, compareTables)
+	slices.SortFunc(c.home, classify.Table.Compare)
 	for _, function := range contents.Functions {
 		function = classify.Table{Schema: strings.ToLower(function.Schema), Name: strings.ToLower(function.Name)}
 		c.functions[function] = true
-		if !isASCII(function.Name) {
+		if !ascii.Is(function.Name) {
 			c.accented = append(c.accented, function)
 		}
 	}
@@ -140,7 +141,7 @@ func (c *Catalog) entry(table classify.Table) *entry {
 
 // canonical gives a table the one spelling by which it is judged and logged.
 func (c *Catalog) canonical(table classify.Table) classify.Table {
-	if isASCII(table.Schema) && strings.EqualFold(table.Schema, informationSchema) {
+	if ascii.Is(table.Schema) && strings.EqualFold(table.Schema, informationSchema) {
 		return classify.Table{Schema: informationSchema, Name: strings.ToLower(table.Name)}
 	}
 	if entry := c.entry(table); entry != nil {
@@ -161,7 +162,7 @@ func (c *Catalog) hasFunction(database, name string) bool {
 
 // couldEqual lets any letter outside ASCII stand for any inside, as the servers ignore accents in
 // the names of routines.
-func couldEqual(accented, ascii string) bool {
+func couldEqual(accented, plain string) bool {
 	letters := []rune(accented)
-	return slices.EqualFunc(letters, []rune(ascii), func(a, b rune) bool { return a == b || a >= utf8.RuneSelf })
+	return slices.EqualFunc(letters, []rune(plain), func(a, b rune) bool { return a == b || a >= utf8.RuneSelf })
 }

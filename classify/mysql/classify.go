@@ -40,7 +40,7 @@ func Judge(sql string, session Session, policy *classify.Policy, catalog *Catalo
 		return verdict, nil
 	}
 	verdict.Statements, verdict.Refusal = j.message(all)
-	verdict.Tables = slices.SortedFunc(maps.Keys(j.tables), compareTables)
+	verdict.Tables = slices.SortedFunc(maps.Keys(j.tables), classify.Table.Compare)
 	return verdict, unreadNumbers(all)
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/mysql/internal/lex"
+	"github.com/selectgate/selectgate/internal/ascii"
 )
 
 // A settingKind says who applies a setting and which values it may have.
@@ -204,7 +205,7 @@ func (j *judge) systemVariable(ts *tokens) *classify.Refusal {
 			return j.syntaxError(part)
 		}
 		name := strings.ToLower(j.value(part))
-		if secretVariables[name] || !isASCII(name) { // the servers match names without regard to accents
+		if secretVariables[name] || !ascii.Is(name) { // the servers match names without regard to accents
 			return j.refuse(part, classify.RuleSetting, "the variable %s can hold a secret and may not be read; leave it out", excerpt(name))
 		}
 		j.seen.diagnostics = j.seen.diagnostics || diagnosticVariables[name]

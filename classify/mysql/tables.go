@@ -7,6 +7,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/internal/ascii"
 	"github.com/selectgate/selectgate/internal/scope"
 )
 
@@ -42,14 +43,6 @@ func isOpen(table classify.Table) bool {
 	return openTables[table.Schema][strings.ToLower(table.Name)]
 }
 
-func compareTables(a, b classify.Table) int {
-	return cmp.Or(cmp.Compare(a.Schema, b.Schema), cmp.Compare(a.Name, b.Name))
-}
-
-func isASCII(text string) bool {
-	return !strings.ContainsFunc(text, func(r rune) bool { return r >= utf8.RuneSelf })
-}
-
 // resolve spells a table as the server stores it.
 func (j *judge) resolve(table classify.Table) classify.Table {
 	table.Schema = cmp.Or(table.Schema, j.session.Database, j.home)
@@ -62,7 +55,7 @@ func (j *judge) mayExist(table classify.Table) bool {
 	if denied := scope.Denied(j.policy, table); denied || j.catalog == nil {
 		return denied || isSystem(table.Schema)
 	}
-	return j.catalog.entry(table) != nil || !j.isHome(table.Schema) || j.catalog.foldNames && !isASCII(table.Name)
+	return j.catalog.entry(table) != nil || !j.isHome(table.Schema) || j.catalog.foldNames && !ascii.Is(table.Name)
 }
 
 func (j *judge) checkTable(table classify.Table) *classify.Refusal {
@@ -133,7 +126,7 @@ func namesDatabase(pattern classify.Pattern, database string) bool {
 }
 
 func (j *judge) checkDatabase(name string) *classify.Refusal {
-	if j.isHome(name) || isASCII(name) && strings.EqualFold(name, informationSchema) ||
+	if j.isHome(name) || ascii.Is(name) && strings.EqualFold(name, informationSchema) ||
 		slices.ContainsFunc(j.policy.AllowTables, func(p classify.Pattern) bool { return namesDatabase(p, name) }) {
 		return nil
 	}
@@ -163,7 +156,7 @@ func (r relations) get(table classify.Table) *scope.Relation {
 		relation.System, relation.Holds = true, systemDatabases[strings.ToLower(table.Schema)]
 	case entry == nil:
 		// The server's idea of lower case may lead it to a table that ours did not find.
-		relation.Opaque = r.catalog != nil && r.catalog.foldNames && !isASCII(table.String())
+		relation.Opaque = r.catalog != nil && r.catalog.foldNames && !ascii.Is(table.String())
 	default:
 		definition := entry.definition()
 		relation.Opaque = definition.opaque || slices.ContainsFunc(definition.functions, func(f classify.Table) bool {

@@ -67,8 +67,8 @@ func Judge(sql string, session Session, policy *classify.Policy, catalog *Catalo
 	case len(statements) == 0:
 		statements = []classify.Statement{{Kind: classify.Empty, End: len(sql)}}
 	}
-	slices.SortFunc(j.tables, compareTables)
-	slices.SortFunc(j.gaps.Relations, compareTables)
+	slices.SortFunc(j.tables, classify.Table.Compare)
+	slices.SortFunc(j.gaps.Relations, classify.Table.Compare)
 	j.gaps.Relations = slices.Compact(j.gaps.Relations)
 	verdict = &classify.Verdict{Refusal: j.refusal, Statements: statements, Tables: slices.Compact(j.tables), Fingerprint: fingerprint}
 	return verdict, j.gaps, unreadIntegers(parsed, source)
@@ -92,10 +92,6 @@ func unreadIntegers(parsed syntax.Node, source source) iter.Seq[int] {
 			}
 		}
 	}
-}
-
-func compareTables(a, b classify.Table) int {
-	return cmp.Or(strings.Compare(a.Schema, b.Schema), strings.Compare(a.Name, b.Name))
 }
 
 // A judge holds the state of one message. It goes on after a refusal, so that the verdict names

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/text/encoding/charmap"
 
 	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/internal/ascii"
 )
 
 // An encoding is a client encoding in which every byte below 128 is that ASCII character, so that
@@ -79,7 +80,7 @@ func Decode(text, encoding string) string {
 
 // decode also reports whether each byte became one character, and whether the text was valid.
 func decode(text, name string) (decoded string, widened, ok bool) {
-	if isASCII(text) {
+	if ascii.Is(text) {
 		return text, false, true
 	}
 	e, known := findEncoding(name)
@@ -136,15 +137,6 @@ func (s *source) position(offset int) int {
 		return 0
 	}
 	return utf8.RuneCountInString(s.text[:offset]) + 1
-}
-
-func isASCII(text string) bool {
-	for i := range len(text) {
-		if text[i] >= utf8.RuneSelf {
-			return false
-		}
-	}
-	return true
 }
 
 // lowerASCII folds case as the server does, which leaves other letters alone.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/postgres/internal/syntax"
+	"github.com/selectgate/selectgate/internal/ascii"
 )
 
 // statement judges one statement of the message.
@@ -16,7 +17,7 @@ func (j *judge) statement(raw syntax.Node) classify.Statement {
 	}
 	start, end = j.source.sentOffset(start), j.source.sentOffset(end)
 	text := strings.TrimLeft(j.source.sent[start:end], " \t\r\n")
-	if j.recoded && !isASCII(text) {
+	if j.recoded && !ascii.Is(text) {
 		j.refuse(nil, classify.RuleSetting, "text that is not ASCII follows a change of client_encoding; send the change as a message of its own")
 	}
 

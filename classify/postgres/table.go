@@ -5,6 +5,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/postgres/internal/syntax"
+	"github.com/selectgate/selectgate/internal/ascii"
 	"github.com/selectgate/selectgate/internal/scope"
 )
 
@@ -46,7 +47,7 @@ func (j *judge) read(at syntax.Node, name classify.Table) []*Relation {
 // checkSpelling refuses, under a scope, a name that the server may read as another one.
 func (j *judge) checkSpelling(at syntax.Node, name classify.Table, doubtful bool) {
 	switch {
-	case !j.policy.Scoped() || isASCII(name.Schema) && isASCII(name.Name):
+	case !j.policy.Scoped() || ascii.Is(name.Schema) && ascii.Is(name.Name):
 	case j.ended:
 		j.refuse(at, classify.RuleTable, "%s is not ASCII and follows the end of a transaction; send the query as a message of its own", name)
 	case doubtful:
@@ -69,7 +70,7 @@ func (j *judge) resolve(name classify.Table) []*Relation {
 			}
 			return found
 		}
-		if j.catalog.Legacy && j.policy.Scoped() && !isASCII(candidate.Schema) {
+		if j.catalog.Legacy && j.policy.Scoped() && !ascii.Is(candidate.Schema) {
 			j.refuse(nil, classify.RuleTable, "%s was not found in schema %s, whose name is not ASCII; write it as schema.table", name.Name, candidate.Schema)
 		}
 	}

@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"cmp"
 	"context"
 	"encoding/hex"
 	"errors"
@@ -105,7 +104,7 @@ func (r *reader) contents(databases []string) (mysql.Contents, error) {
 		}
 		contents.Relations = append(contents.Relations, relations...)
 	}
-	slices.SortFunc(contents.Relations, func(a, b mysql.Relation) int { return compareNames(a.Table, b.Table) })
+	slices.SortFunc(contents.Relations, func(a, b mysql.Relation) int { return a.Compare(b.Table) })
 	contents.Relations = slices.Compact(contents.Relations)
 	return contents, nil
 }
@@ -120,7 +119,7 @@ func (r *reader) functions() ([]classify.Table, error) {
 	if err := r.rows("SELECT '', name FROM mysql.func", add); err != nil && !isDenied(err) {
 		return nil, err
 	}
-	slices.SortFunc(functions, compareNames)
+	slices.SortFunc(functions, classify.Table.Compare)
 	return functions, nil
 }
 
@@ -169,8 +168,4 @@ func (r *reader) rows(query string, each func([]string)) error {
 		each(row)
 		return nil
 	}, nil)
-}
-
-func compareNames(a, b classify.Table) int {
-	return cmp.Or(cmp.Compare(a.Schema, b.Schema), cmp.Compare(a.Name, b.Name))
 }
