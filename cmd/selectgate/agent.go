@@ -8,6 +8,7 @@ import (
 
 	"github.com/selectgate/selectgate/internal/admin"
 	"github.com/selectgate/selectgate/internal/admin/configedit"
+	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/login"
 )
 
@@ -125,8 +126,8 @@ func agentTokenCommand() *cobra.Command {
 		Example: "  selectgate agent token wren --ttl 15m --principal ticket-4711 --json",
 		Args:    cobra.ExactArgs(1),
 	})
-	var grant login.Grant
-	c.Flags().DurationVar(&grant.TTL, "ttl", 15*time.Minute, "how long it lasts, from 1s to 720h")
+	grant := login.Grant{TTL: 15 * time.Minute}
+	c.Flags().Var((*config.Duration)(&grant.TTL), "ttl", "how long it lasts, from 1s to 30d")
 	c.Flags().StringVar(&grant.Principal, "principal", "", "`WHO` it acts for (default: the agent's principal)")
 	c.RunE = func(_ *cobra.Command, args []string) error {
 		if err := grant.Check(); err != nil {

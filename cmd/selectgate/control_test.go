@@ -89,6 +89,8 @@ func TestControlCommandsStoppedAndRunning(t *testing.T) {
 		{"agent token bob", `exit 1: .*revoked`},
 		{"agent add bob --rotate", `Password: `},
 		{"agent token bob", `Expires: `},
+		{"agent token bob --ttl 30d", `Expires: `},
+		{"agent token bob --ttl 31d", `exit 2: .*life`},
 		{"reload", `Reloaded`},
 	})
 	if err := os.WriteFile(path, []byte(text+"limits: {max_rows: 0}\n"), 0o600); err != nil {

@@ -65,16 +65,16 @@ var (
 	count    = measure{parseCount, "a whole number with no commas or points, such as 20000", 1}
 	cost     = measure{parseCost, "a number with no commas, such as 1000000", math.SmallestNonzeroFloat64}
 	size     = measure{parseSize, "a size such as 512KiB, 64MiB or 2GB", 1}
-	duration = measure{parseDuration, "a number with its unit, such as 500ms, 30s, 10m, 1h or 90d", float64(time.Millisecond)}
+	duration = measure{parseDuration, durationAdvice, float64(time.Millisecond)}
 )
 
 func bounded[T ~int64 | ~float64](r *reader, into *T, m measure, ceiling string) func(node) {
 	return func(n node) {
-		text := strings.ToLower(r.text(n))
+		text := r.text(n)
 		value, ok := m.parse(text)
-		most, _ := m.parse(strings.ToLower(ceiling))
-		switch {
-		case ok && value < m.least, strings.HasPrefix(text, "-"), text == "0", text == "unlimited", text == "none", text == "off":
+		most, _ := m.parse(ceiling)
+		switch word := strings.ToLower(text); {
+		case ok && value < m.least, strings.HasPrefix(word, "-"), word == "0", word == "unlimited", word == "none", word == "off":
 			r.failf(n, "cannot be zero or unlimited; write a value up to %s, or remove the line for the default", ceiling)
 		case !ok:
 			r.failf(n, "cannot read %q; write %s", text, m.advice)
@@ -91,19 +91,13 @@ func bounded[T ~int64 | ~float64](r *reader, into *T, m measure, ceiling string)
 const number = `0\.\d+|(?:0|[1-9]\d*(?:_\d{3})*)(?:\.(?:\d{4,}|\d{1,2}))?`
 
 var (
-	countForm    = regexp.MustCompile(`^(?:` + number + `)(?:e\+?\d{1,3})?$`)
-	quantityForm = regexp.MustCompile(`^(` + number + `)[\s\p{Zs}]*([a-z]*)\s*`)
+	countForm    = regexp.MustCompile(`^(?:` + number + `)(?:[eE]\+?\d{1,3})?$`)
+	quantityForm = regexp.MustCompile(`^(` + number + `)[\s\p{Zs}]*([a-zA-Z]*)\s*`)
 
 	sizeUnits = map[string]float64{
 		"": 1, "b": 1, "bytes": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "tb": 1e12,
 		"kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30, "tib": 1 << 40,
 		"ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30, "ti": 1 << 40, // as Kubernetes writes them
-	}
-	durationUnits = map[string]time.Duration{
-		"ms": time.Millisecond, "s": time.Second, "sec": time.Second, "second": time.Second, "seconds": time.Second,
-		"m": time.Minute, "min": time.Minute, "minute": time.Minute, "minutes": time.Minute,
-		"h": time.Hour, "hour": time.Hour, "hours": time.Hour,
-		"d": 24 * time.Hour, "day": 24 * time.Hour, "days": 24 * time.Hour,
 	}
 )
 
@@ -129,18 +123,6 @@ func cutQuantity(text string) (value float64, unit, rest string, ok bool) {
 
 func parseSize(text string) (float64, bool) {
 	value, unit, rest, ok := cutQuantity(text)
-	return math.Round(value * sizeUnits[unit]), ok && rest == "" && sizeUnits[unit] != 0
-}
-
-func parseDuration(text string) (total float64, ok bool) {
-	for {
-		value, unit, rest, ok := cutQuantity(text)
-		if !ok || durationUnits[unit] == 0 {
-			return 0, false
-		}
-		total += math.Round(value * float64(durationUnits[unit]))
-		if text = rest; text == "" {
-			return total, true
-		}
-	}
+	bytes := sizeUnits[strings.ToLower(unit)]
+	return math.Round(value * bytes), ok && rest == "" && bytes != 0
 }

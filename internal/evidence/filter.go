@@ -3,11 +3,11 @@ package evidence
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
 )
 
@@ -89,16 +89,9 @@ func ParseTime(text string, now time.Time, end bool) (time.Time, error) {
 			return when.UTC(), nil
 		}
 	}
-	compact := strings.ReplaceAll(text, " ", "")
-	for suffix, days := range map[string]int{"d": 1, "w": 7} {
-		if count, ok := strings.CutSuffix(compact, suffix); ok {
-			if n, err := strconv.ParseUint(count, 10, 16); err == nil {
-				return now.UTC().AddDate(0, 0, -int(n)*days), nil
-			}
-		}
-	}
-	if age, err := time.ParseDuration(compact); err == nil && age > 0 {
-		return now.UTC().Add(-age), nil
+	var age config.Duration
+	if age.Set(text) == nil && age > 0 {
+		return now.UTC().Add(-time.Duration(age)), nil
 	}
 	return time.Time{}, fmt.Errorf("%q is not a time; write a date (2026-01-31, in UTC), RFC 3339 (2026-01-31T09:00:00+01:00) or an age (24h, 90d)", text)
 }
