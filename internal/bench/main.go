@@ -11,8 +11,12 @@ import (
 	"os/signal"
 	"regexp"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
+
+	"github.com/selectgate/selectgate/internal/config"
+	"github.com/selectgate/selectgate/internal/testdb"
 )
 
 // A bench is one run, and all that it has started.
@@ -25,6 +29,8 @@ type bench struct {
 	soak     time.Duration
 	only     *regexp.Regexp
 	cleanups []func() error
+	// mariaDB starts that server when it is first needed.
+	mariaDB func() (*testdb.Server, error)
 }
 
 func main() {
@@ -37,11 +43,12 @@ func main() {
 func run() (err error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	b := &bench{ctx: ctx}
+	b := &bench{ctx: ctx, duration: 3 * time.Second, soak: 10 * time.Minute}
+	b.mariaDB = sync.OnceValues(b.startMariaDB)
 	flag.StringVar(&b.program, "program", "bin/selectgate", "the gateway to measure")
 	flag.IntVar(&b.rounds, "rounds", 5, "how often each workload runs on each path")
-	flag.DurationVar(&b.duration, "time", 3*time.Second, "the length of each run, in whole seconds")
-	flag.DurationVar(&b.soak, "soak", 10*time.Minute, "the length of the soak")
+	flag.Var((*config.Duration)(&b.duration), "time", "the length of each run, in whole seconds")
+	flag.Var((*config.Duration)(&b.soak), "soak", "the length of the soak")
 	only := flag.String("only", "", "measure only what matches this regular expression")
 	flag.Parse()
 	if b.only, err = regexp.Compile(*only); err != nil {

@@ -13,7 +13,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/testdb"
 )
 
@@ -30,25 +29,15 @@ func (r route) url() string {
 	return fmt.Sprintf("postgres://%s:%s@127.0.0.1:%d/bench?sslmode=disable", r.user, r.password, r.port)
 }
 
+func (r route) sysbenchArgs() []string {
+	return []string{
+		"oltp_point_select", "--db-driver=mysql", "--mysql-host=127.0.0.1", "--mysql-port=" + strconv.Itoa(r.port), "--mysql-user=" + r.user,
+		"--mysql-password=" + r.password, "--mysql-db=bench", "--table-size=100000",
+	}
+}
+
 func direct(server *testdb.Server) route {
 	return route{port: server.Port, user: server.User, password: server.Password}
-}
-
-func (b *bench) startDatabase(engine testdb.Engine, args ...string) (*testdb.Server, error) {
-	server, err := testdb.Start(b.ctx, engine, testdb.Options{NoStatementLog: true, Args: args})
-	if err != nil {
-		return nil, err
-	}
-	b.cleanups = append(b.cleanups, server.Close)
-	return server, server.CreateDatabase(b.ctx, "bench")
-}
-
-func (b *bench) startPostgres() (*testdb.Server, error) {
-	server, err := b.startDatabase(testdb.Postgres15, "--max_connections=1100", "--shared_buffers=128MB")
-	if err == nil {
-		_, err = b.output(server.Bin("pgbench"), "--initialize", "--quiet", direct(server).url())
-	}
-	return server, err
 }
 
 const gatewayConfig = `state_dir: state-%[1]d
@@ -61,22 +50,27 @@ limits: {max_rows: 10000000, max_connections: 2000, max_running: 64, statement_t
 `
 
 // startGateway starts a gateway. more is added to its configuration.
-func (b *bench) startGateway(server *testdb.Server, maxBytes, more string) (route, error) {
-	r := route{port: freePort(), metrics: freePort(), user: "agent", password: "bench"}
-	dialect, upstream := server.Engine.Dialect(), direct(server).url()
-	if dialect == classify.MySQL {
-		upstream = fmt.Sprintf("mysql://%s:%s@%s/bench?tls=false", server.User, server.Password, server.Address())
+func (b *bench) startGateway(server *testdb.Server, maxBytes, more string) (r route, err error) {
+	r.user, r.password = "agent", "bench"
+	if r.port, err = testdb.FreePort(); err != nil {
+		return r, err
 	}
-	config, err := b.write(fmt.Sprintf("gateway-%d.yaml", r.port), fmt.Sprintf(gatewayConfig, r.port, dialect, r.metrics, upstream, maxBytes, more))
+	if r.metrics, err = testdb.FreePort(); err != nil {
+		return r, err
+	}
+	config, err := b.write(fmt.Sprintf("gateway-%d.yaml", r.port),
+		fmt.Sprintf(gatewayConfig, r.port, server.Engine.Dialect(), r.metrics, server.DSN("bench"), maxBytes, more))
 	if err == nil {
 		r.process, err = b.serve(r.port, b.program, "serve", "--config", config)
 	}
 	return r, err
 }
 
-func (b *bench) startPgBouncer(server *testdb.Server) (route, error) {
-	r := direct(server)
-	r.port = freePort()
+func (b *bench) startPgBouncer(server *testdb.Server) (r route, err error) {
+	r = direct(server)
+	if r.port, err = testdb.FreePort(); err != nil {
+		return r, err
+	}
 	users, err := b.write("users.txt", fmt.Sprintf("%q %q\n", r.user, r.password))
 	if err != nil {
 		return r, err
@@ -104,9 +98,11 @@ auth_file = %s
 	return r, err
 }
 
-func (b *bench) startHAProxy(server *testdb.Server) (route, error) {
-	r := direct(server)
-	r.port = freePort()
+func (b *bench) startHAProxy(server *testdb.Server) (r route, err error) {
+	r = direct(server)
+	if r.port, err = testdb.FreePort(); err != nil {
+		return r, err
+	}
 	config, err := b.write("haproxy.cfg", fmt.Sprintf(`listen mysql
   mode tcp
   timeout connect 5s
@@ -157,14 +153,4 @@ func (b *bench) output(program string, args ...string) (string, error) {
 		return "", fmt.Errorf("%s: %w\n%s", program, err, out)
 	}
 	return string(out), nil
-}
-
-// freePort returns 0 if there is none, which the program that gets it then reports.
-func freePort() int {
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	if err != nil {
-		return 0
-	}
-	defer listener.Close() //nolint:errcheck // it was never used
-	return listener.Addr().(*net.TCPAddr).Port
 }

@@ -38,7 +38,8 @@ func (b *bench) throughput(postgres *testdb.Server) error {
 	if err != nil {
 		return err
 	}
-	fmt.Printf("Medians of %d runs of %v. Appending to a file and syncing it takes %v.\n\n", b.rounds, b.duration, sync.Round(time.Microsecond))
+	fmt.Printf("Medians of %d runs of %v. Overwriting %d bytes of a file in place and an fdatasync, as the audit log's journal does, take %v.\n\n",
+		b.rounds, b.duration, recordBytes, sync.Round(time.Microsecond))
 	fmt.Println("| Workload | Direct, calls/s | Peer | Gateway | Gateway / peer | Range | Gateway's CPU a call |\n|---|---|---|---|---|---|---|")
 	for _, w := range []struct {
 		name string
@@ -70,7 +71,10 @@ func (b *bench) fleetThroughput(postgres *testdb.Server, single route) error {
 	if err != nil {
 		return err
 	}
-	port := freePort()
+	port, err := testdb.FreePort()
+	if err != nil {
+		return err
+	}
 	if _, err := b.serve(port, program, "--bind", "127.0.0.1", "--port", strconv.Itoa(port), "--save", "", "--dir", b.dir); err != nil {
 		return err
 	}
@@ -86,7 +90,7 @@ func (b *bench) mysqlThroughput() error {
 	if !b.only.MatchString(name) {
 		return nil
 	}
-	server, err := b.startDatabase(testdb.MariaDB, "--innodb-buffer-pool-size=128M")
+	server, err := b.mariaDB()
 	if err != nil {
 		return err
 	}
@@ -98,19 +102,7 @@ func (b *bench) mysqlThroughput() error {
 	if err != nil {
 		return err
 	}
-	sysbench := func(r route, args ...string) (string, error) {
-		return b.output("sysbench", append([]string{
-			"oltp_point_select", "--db-driver=mysql", "--mysql-host=127.0.0.1", "--mysql-port=" + strconv.Itoa(r.port), "--mysql-user=" + r.user,
-			"--mysql-password=" + r.password, "--mysql-db=bench", "--table-size=100000",
-		}, args...)...)
-	}
-	if _, err := sysbench(direct(server), "prepare"); err != nil {
-		return err
-	}
-	return b.compare(name, func(r route) (float64, error) {
-		out, err := sysbench(r, "--threads=16", "--time="+b.seconds(), "run")
-		return number(`transactions: +\d+ +\(([0-9.]+)`, out, err)
-	}, direct(server), peer, gateway)
+	return b.compare(name, b.sysbench("--threads=16"), direct(server), peer, gateway)
 }
 
 func (b *bench) seconds() string { return strconv.Itoa(int(b.duration.Seconds())) }
@@ -119,6 +111,13 @@ func (b *bench) pgbench(server *testdb.Server, args ...string) workload {
 	return func(r route) (float64, error) {
 		out, err := b.output(server.Bin("pgbench"), append(slices.Clone(args), "-n", "-T", b.seconds(), r.url())...)
 		return number(`tps = ([0-9.]+)`, out, err)
+	}
+}
+
+func (b *bench) sysbench(args ...string) workload {
+	return func(r route) (float64, error) {
+		out, err := b.output("sysbench", slices.Concat(r.sysbenchArgs(), args, []string{"--time=" + b.seconds(), "run"})...)
+		return number(`transactions: +\d+ +\(([0-9.]+)`, out, err)
 	}
 }
 
@@ -145,26 +144,6 @@ func (b *bench) compare(name string, run workload, direct, peer, gateway route) 
 	fmt.Printf("| %s | %.0f | %.0f | %.0f | %.2f | %.2f to %.2f | %.0f µs |\n",
 		name, median(rates[0]), median(rates[1]), median(rates[2]), median(ratios), slices.Min(ratios), slices.Max(ratios), median(costs))
 	return nil
-}
-
-// syncTime measures the floor under every call's latency.
-func (b *bench) syncTime() (time.Duration, error) {
-	file, err := os.CreateTemp(b.dir, "sync")
-	if err != nil {
-		return 0, err
-	}
-	var times []float64
-	for range 500 {
-		began := time.Now()
-		if _, err := file.Write(make([]byte, 500)); err != nil {
-			return 0, err
-		}
-		if err := file.Sync(); err != nil {
-			return 0, err
-		}
-		times = append(times, float64(time.Since(began)))
-	}
-	return time.Duration(median(times)), file.Close()
 }
 
 // cpuTime returns what a process has used so far, or zero where there is no /proc.

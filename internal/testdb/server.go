@@ -76,7 +76,7 @@ func (s *Server) create(ctx context.Context) error {
 	// Another process can take the port between our finding it free and the server's binding it.
 	var err error
 	for range 3 {
-		if s.Port, err = freePort(ctx); err != nil {
+		if s.Port, err = FreePort(); err != nil {
 			return err
 		}
 		if err = s.launch(ctx); !errors.Is(err, errExited) {
@@ -84,18 +84,6 @@ func (s *Server) create(ctx context.Context) error {
 		}
 	}
 	return err
-}
-
-func freePort(ctx context.Context) (int, error) {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", host+":0")
-	if err != nil {
-		return 0, fmt.Errorf("finding a free port: %w", err)
-	}
-	address, ok := listener.Addr().(*net.TCPAddr)
-	if err := listener.Close(); err != nil || !ok {
-		return 0, errors.Join(errors.New("finding a free port"), err)
-	}
-	return address.Port, nil
 }
 
 // Restart stops the server if it runs, and starts it again with the same port and data.

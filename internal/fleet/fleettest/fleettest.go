@@ -7,7 +7,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,6 +15,8 @@ import (
 	"time"
 
 	"github.com/valkey-io/valkey-go"
+
+	"github.com/selectgate/selectgate/internal/testdb"
 )
 
 // A Process is a program that runs until it is killed.
@@ -63,13 +64,10 @@ func (p *Process) Kill() {
 	<-p.exited
 }
 
-// FreeAddress returns a port on loopback that nothing was listening on a moment ago.
+// FreeAddress is testdb.FreePort as host:port.
 func FreeAddress() (string, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return "", err
-	}
-	return listener.Addr().String(), listener.Close()
+	port, err := testdb.FreePort()
+	return fmt.Sprintf("127.0.0.1:%d", port), err
 }
 
 // Find returns the path of Valkey where scripts/install-servers puts it, or else of the system's
