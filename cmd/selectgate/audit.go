@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/evidence"
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
 )
@@ -59,54 +58,6 @@ func logsFlags(cmd *cobra.Command) func() ([]string, error) {
 			return nil, usagef("give --config or --state-dir, not both")
 		}
 		return *dirs, nil
-	}
-}
-
-// filterFlags gives a command the flags that select calls and events, and returns what reads them.
-func filterFlags(cmd *cobra.Command, period bool) func(events bool) (evidence.Filter, error) {
-	var filter evidence.Filter
-	var since, until string
-	var tables []string
-	flags := cmd.Flags()
-	if period {
-		flags.StringVar(&since, "since", "", "from `TIME`: a date in UTC, RFC 3339 with its zone, or an age such as 24h or 90d")
-		flags.StringVar(&until, "until", "", "before `TIME`; a date includes that day")
-	}
-	flags.StringArrayVar(&filter.Agents, "agent", nil, "only the agent `NAME`; this and the other names can be repeated")
-	flags.StringArrayVar(&filter.Principals, "principal", nil, "only on behalf of `WHO`")
-	flags.StringArrayVar(&filter.Databases, "database", nil, "only the database `KEY`")
-	flags.StringArrayVar(&filter.Sessions, "session", nil, "only the session `ID`")
-	flags.StringArrayVar(&tables, "table", nil, "only calls that name a table matching `PATTERN`: orders, public.orders or public.report_*")
-	flags.StringVar(&filter.Verdict, "verdict", "", "only calls whose `VERDICT` is allowed, or refused")
-	flags.BoolVar(&filter.Prepares, "prepares", false, "add the statements that were prepared without an error")
-	return func(events bool) (_ evidence.Filter, err error) {
-		now := time.Now()
-		if flags.Changed("since") {
-			if filter.Since, err = evidence.ParseTime(since, now, false); err != nil {
-				return filter, usagef("--since: %w", err)
-			}
-		}
-		if flags.Changed("until") {
-			if filter.Until, err = evidence.ParseTime(until, now, true); err != nil {
-				return filter, usagef("--until: %w", err)
-			}
-		}
-		for _, text := range tables {
-			pattern, err := classify.ParsePattern(text)
-			if err != nil {
-				return filter, usagef("--table: %w", err)
-			}
-			filter.Tables = append(filter.Tables, pattern)
-		}
-		switch {
-		case flags.Changed("verdict") && filter.Verdict != evidence.Allowed && filter.Verdict != evidence.Refused:
-			return filter, usagef("--verdict is allowed or refused, not %q", filter.Verdict)
-		case !filter.Until.IsZero() && !filter.Since.Before(filter.Until):
-			return filter, usagef("--since is not before --until (%s)", &evidence.Filter{Since: filter.Since, Until: filter.Until})
-		case events && (len(filter.Tables) > 0 || filter.Verdict != "" || filter.Prepares):
-			return filter, usagef("--table, --verdict and --prepares select calls, and do not go with --events")
-		}
-		return filter, nil
 	}
 }
 

@@ -66,6 +66,7 @@ func TestAuditExportSelects(t *testing.T) {
 		"export": 5, "export --prepares": 6, "export --format csv": 6, "export --format ocsf --verdict refused": 1,
 		"export --agent lark --agent nobody": 2, "export --table orders --principal analytics --database shop": 2,
 		"export --since 2026-03-04 --until 2026-03-04": 5, "export --until 2026-03-04T10:00:00+01:00": 0,
+		"export --agent nobody,lark": 2, `export --agent "nobody,lark"`: 0, `export --table items,"orders" --principal "analytics" --database crm,shop`: 2,
 		"export --events --agent wren": 1, "export --state-dir DIR --output DIR/out.jsonl": 0,
 	} {
 		if got := strings.Count(run(0, line, "not recorded", "UTC"), "\n"); got != want {
@@ -98,7 +99,11 @@ func TestAuditWrongUsageNamesTheFix(t *testing.T) {
 	run(2, "export --format xml", "jsonl, csv, ocsf, html")
 	run(2, "export --since 30", "24h")
 	run(2, "export --since 2026-02-01 --until 2026-01-01", "not before")
-	run(2, "export --table orders,items", "comma")
+	run(2, "export --table orders,it%", "wildcard")
+	run(2, "export --agent wren,", "empty name")
+	run(2, "tail --follow=false --session=", "empty name")
+	run(2, "export --principal cn=ann,ou=sales", `'"cn=ann,ou=sales"'`)
+	run(2, "export --verdict allowed,refused", "allowed or refused")
 	run(2, "export --verdict denied", "allowed or refused")
 	run(2, "export --events --table orders", "--events")
 	run(2, "export --bundle DIR/b --redact", "audit.literals")
