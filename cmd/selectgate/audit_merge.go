@@ -82,7 +82,8 @@ func logAtRisk(path string, dirs []string) string {
 	return logfile.Dir(dirs[0])
 }
 
-// verifyLogs checks every log, whatever is wrong with those before it.
+// verifyLogs checks every log, whatever is wrong with those before it. A log that comes twice is a
+// failure, since it may stand in the place of one that is missing.
 func verifyLogs(cmd *cobra.Command, dirs []string, trusts []logfile.Trust, asJSON bool) error {
 	type result struct {
 		StateDir string `json:"state_dir"`
@@ -92,7 +93,7 @@ func verifyLogs(cmd *cobra.Command, dirs []string, trusts []logfile.Trust, asJSO
 	}
 	var results []result
 	var text strings.Builder
-	verified := 0
+	verified := map[string]string{} // folders by their log's key
 	for i, dir := range dirs {
 		fmt.Fprintf(&text, "%s:\n", export.Printable(dir))
 		log, err := scanLog(cmd, dir, trusts[i])
@@ -104,7 +105,13 @@ func verifyLogs(cmd *cobra.Command, dirs []string, trusts []logfile.Trust, asJSO
 			continue
 		}
 		if log.Damage == nil {
-			verified++
+			if other, repeated := verified[log.Key]; repeated {
+				problem := "it is the same log as in " + other + "; give only one, or verify each by itself"
+				results = append(results, result{StateDir: dir, Error: problem})
+				fmt.Fprintf(&text, "NOT COUNTED: %s\n\n", export.Printable(problem))
+				continue
+			}
+			verified[log.Key] = dir
 		}
 		results = append(results, result{StateDir: dir, Verified: log.Damage == nil, Summary: &log})
 		fmt.Fprintln(&text, describeLog(&log, trusts[i]))
@@ -114,11 +121,11 @@ func verifyLogs(cmd *cobra.Command, dirs []string, trusts []logfile.Trust, asJSO
 		err = printJSON(cmd.OutOrStdout(), struct {
 			Verified bool     `json:"verified"`
 			Logs     []result `json:"logs"`
-		}{verified == len(dirs), results})
+		}{len(verified) == len(dirs), results})
 	} else {
-		_, err = fmt.Fprintf(cmd.OutOrStdout(), "%sLogs that verify: %d of %d.\n", &text, verified, len(dirs))
+		_, err = fmt.Fprintf(cmd.OutOrStdout(), "%sLogs that verify: %d of %d.\n", &text, len(verified), len(dirs))
 	}
-	if err == nil && verified < len(dirs) {
+	if err == nil && len(verified) < len(dirs) {
 		return errReported
 	}
 	return err

@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/csv"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -113,4 +114,18 @@ func TestAuditOfSeveralLogsRefusesWhatWouldMislead(t *testing.T) {
 	run(1, "verify"+bothLogs, "DAMAGED", "1 of 2")
 	run(1, "verify --json"+bothLogs, "{\n  \"verified\": false", `"verified": true`, `"kind": "edited"`)
 	run(1, "export"+bothLogs, "SELECT 7", filepath.Join(dir, "b")+" is damaged")
+}
+
+func TestAuditVerifyCountsALogOnce(t *testing.T) {
+	dir, run := auditFixture(t)
+	twoLogs(t, dir)
+	original := filepath.Join(dir, "a")
+	if err := errors.Join(os.Symlink(original, filepath.Join(dir, "link")), os.CopyFS(filepath.Join(dir, "copy"), os.DirFS(original))); err != nil {
+		t.Fatal(err)
+	}
+	for _, again := range []string{"a", "link", "copy"} {
+		run(1, "verify"+bothLogs+" --state-dir DIR/"+again, "NOT COUNTED: it is the same log as in "+original+";", "2 of 3")
+	}
+	run(1, "verify --json --state-dir DIR/a --state-dir DIR/copy", "{\n  \"verified\": false", `"error": "it is the same log`)
+	run(1, "verify --state-dir DIR/a --state-dir DIR/copy --key DIR/a/audit/public-key --key DIR/b/audit/public-key", "DAMAGED", "1 of 2")
 }
