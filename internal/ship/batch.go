@@ -3,6 +3,7 @@ package ship
 import (
 	"fmt"
 	"iter"
+	"slices"
 	"time"
 	"unicode/utf8"
 
@@ -16,7 +17,7 @@ import (
 	"github.com/selectgate/selectgate/internal/ship/cursor"
 )
 
-// A request that is too large is refused for good, and an agent chooses how long its statements are.
+// A record that is too large is refused for good, and an agent chooses how long its statements are.
 // So a request stays under the 1 MB at which proxies and brokers commonly stop, and a long line is split.
 const (
 	maxBatchBytes = 900 << 10
@@ -25,12 +26,19 @@ const (
 	framingBytes = 4
 )
 
-// A batch gathers the records of one request.
+// A batch gathers records until they fill a request of the largest size.
 type batch struct {
 	log, key, version string
-	records           []*logs.LogRecord
+	entries           []entry
 	bytes             int
 	// end follows the last line that has been added with all its parts.
+	end cursor.Place
+}
+
+type entry struct {
+	record *logs.LogRecord
+	bytes  int
+	// end is where the cursor stands once the record has arrived.
 	end cursor.Place
 }
 
@@ -82,14 +90,38 @@ func (b *batch) fits(record *logs.LogRecord) bool {
 }
 
 func (b *batch) add(record *logs.LogRecord) {
-	b.records, b.bytes = append(b.records, record), b.bytes+proto.Size(record)+framingBytes
+	bytes := proto.Size(record) + framingBytes
+	b.entries, b.bytes = append(b.entries, entry{record, bytes, b.end}), b.bytes+bytes
 }
 
-// take empties the batch and returns the body of its request. LogsData has the same encoding as
+// endLine notes that the record added last completes its line, which end follows.
+func (b *batch) endLine(end cursor.Place) { b.end, b.entries[len(b.entries)-1].end = end, end }
+
+// front counts the first records that are within limit bytes together, and at least one.
+func (b *batch) front(limit int) (count, bytes int) {
+	for _, e := range b.entries {
+		if count > 0 && bytes+e.bytes > limit {
+			break
+		}
+		count, bytes = count+1, bytes+e.bytes
+	}
+	return count, bytes
+}
+
+// drop removes what front has counted, and returns the place after it.
+func (b *batch) drop(count, bytes int) cursor.Place {
+	end := b.entries[count-1].end
+	b.entries, b.bytes = slices.Delete(b.entries, 0, count), b.bytes-bytes
+	return end
+}
+
+// encode returns the body of a request for the first records. LogsData has the same encoding as
 // ExportLogsServiceRequest, whose package would link gRPC.
-func (b *batch) take() ([]byte, error) {
-	records := b.records
-	b.records, b.bytes = nil, 0
+func (b *batch) encode(count int) ([]byte, error) {
+	records := make([]*logs.LogRecord, count)
+	for i := range records {
+		records[i] = b.entries[i].record
+	}
 	return proto.Marshal(&logs.LogsData{ResourceLogs: []*logs.ResourceLogs{{
 		Resource: &resource.Resource{Attributes: []*common.KeyValue{
 			{Key: "service.name", Value: text("selectgate")},

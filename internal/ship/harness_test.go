@@ -61,8 +61,14 @@ type collector struct {
 }
 
 func newCollector(t *testing.T) *collector {
+	c := unstartedCollector(t)
+	c.Start()
+	return c
+}
+
+func unstartedCollector(t *testing.T) *collector {
 	c := &collector{seen: map[string]bool{}}
-	c.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	c.Server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, err := io.ReadAll(r.Body)
 		if err != nil {
 			return // the shipper was stopped

@@ -49,6 +49,8 @@ type answer struct {
 	rejected   int64
 	message    string
 	retryAfter time.Duration
+	// tooLarge comes with errFinal. A request with fewer records may still pass.
+	tooLarge bool
 }
 
 func newReceiver(target config.OTLP, version string) *receiver {
@@ -101,7 +103,7 @@ func (r *receiver) post(ctx context.Context, body []byte) (answer, error) {
 	if retryable[response.StatusCode] {
 		return answer{retryAfter: retryAfter(response.Header.Get("Retry-After"), time.Now())}, fmt.Errorf("the receiver answered %s", status)
 	}
-	return answer{}, fmt.Errorf("%w with %s", errFinal, status)
+	return answer{tooLarge: response.StatusCode == http.StatusRequestEntityTooLarge}, fmt.Errorf("%w with %s", errFinal, status)
 }
 
 // unanswered leaves out the URL, whose path can be a secret too.

@@ -27,6 +27,8 @@ const (
 	maxBackoff   = 30 * time.Second
 	// drainFor is how long a gateway that is stopping waits for its last records to leave.
 	drainFor = 3 * time.Second
+	// minRequestBytes is the lowest limit that is kept, or a stray 413 could leave one record to a request.
+	minRequestBytes = 16 << 10
 )
 
 // A Shipper ships one log to one receiver.
@@ -35,8 +37,10 @@ type Shipper struct {
 	log               *zap.Logger
 	receiver          *receiver
 
-	// These two belong to the goroutine once it runs.
+	// These belong to the goroutine once it runs.
 	cursor, saved cursor.Cursor
+	// requestBytes limits a request's records. It falls when the receiver finds a request too large.
+	requestBytes int
 
 	cancel   context.CancelFunc
 	draining chan struct{}
@@ -45,7 +49,10 @@ type Shipper struct {
 
 // Start ships the log of a state folder, which the caller has open. When it returns, retention is held.
 func Start(stateDir string, target config.OTLP, version string, log *zap.Logger) (*Shipper, error) {
-	s := &Shipper{stateDir: stateDir, version: version, log: log, receiver: newReceiver(target, version), draining: make(chan struct{})}
+	s := &Shipper{
+		stateDir: stateDir, version: version, log: log, receiver: newReceiver(target, version),
+		requestBytes: maxBatchBytes, draining: make(chan struct{}),
+	}
 	var err error
 	if s.saved, err = cursor.Load(stateDir); err != nil {
 		log.Warn("audit.otlp has lost its place, and ships the whole log again", zap.Error(err))
@@ -168,7 +175,7 @@ func (s *Shipper) pass(ctx context.Context) error {
 			}
 			b.add(record)
 		}
-		b.end = cursor.After(snapshot.Files[line.File], line, seq)
+		b.endLine(cursor.After(snapshot.Files[line.File], line, seq))
 	}
 	return s.send(ctx, b)
 }
@@ -186,19 +193,36 @@ func read(reader *logfile.Reader, seq int64) (logfile.Line, logfile.Head, error)
 	return line, head, nil
 }
 
-// send delivers a batch, empties it, and moves the cursor past it.
+// send delivers a batch and empties it. Where a request is too large, it goes on with half as much.
 func (s *Shipper) send(ctx context.Context, b *batch) error {
-	if len(b.records) == 0 {
-		return nil
+	for limit := s.requestBytes; len(b.entries) > 0; {
+		count, bytes := b.front(limit)
+		body, err := b.encode(count)
+		if err != nil {
+			return err
+		}
+		switch answer, err := s.deliver(ctx, body); {
+		case answer.tooLarge && count > 1:
+			limit = bytes / 2
+			if kept := max(limit, minRequestBytes); kept < s.requestBytes {
+				s.requestBytes = kept
+				s.log.Warn("the receiver of audit.otlp found a request too large, and gets smaller ones", zap.Int("bytes", len(body)))
+			}
+		case answer.tooLarge:
+			return fmt.Errorf("%w, although its %d bytes held only record %d; raise the receiver's limit to 1 MB", err, len(body), s.cursor.Next)
+		case err != nil:
+			return err
+		default:
+			if err := s.advance(b.drop(count, bytes), answer); err != nil {
+				return err
+			}
+		}
 	}
-	body, err := b.take()
-	if err != nil {
-		return err
-	}
-	answer, err := s.deliver(ctx, body)
-	if err != nil {
-		return err
-	}
+	return nil
+}
+
+// advance moves the cursor past a request that the receiver has taken.
+func (s *Shipper) advance(end cursor.Place, answer answer) error {
 	if s.cursor.Failure != "" {
 		s.log.Info("audit.otlp is shipping again")
 	}
@@ -210,21 +234,23 @@ func (s *Shipper) send(ctx context.Context, b *batch) error {
 	} else if answer.message != "" {
 		s.log.Warn("the receiver of audit.otlp sent a warning", zap.String("message", answer.message))
 	}
-	s.cursor.Place, s.cursor.Failure = b.end, ""
+	s.cursor.Place, s.cursor.Failure = end, ""
 	return s.save()
 }
 
-// deliver repeats one request for as long as OTLP allows that.
+// deliver repeats one request for as long as OTLP allows that. Draining cuts a backoff short for a
+// last attempt, but not a wait that the receiver has asked for.
 func (s *Shipper) deliver(ctx context.Context, body []byte) (answer, error) {
-	for backoff := firstBackoff; ; backoff = min(2*backoff, maxBackoff) {
+	for backoff, last := firstBackoff, false; ; backoff = min(2*backoff, maxBackoff) {
 		answer, err := s.receiver.post(ctx, body)
 		if err == nil || errors.Is(err, errFinal) || ctx.Err() != nil {
 			return answer, err
 		}
 		s.fail(err)
-		if !s.pause(ctx, max(answer.retryAfter, backoff/2+rand.N(backoff/2))) {
+		if last || answer.retryAfter > 0 && !s.pause(ctx, answer.retryAfter) {
 			return answer, context.Canceled
 		}
+		last = !s.pause(ctx, backoff/2+rand.N(backoff/2)-answer.retryAfter)
 	}
 }
 

@@ -27,7 +27,7 @@ func TestOnlyWhatOTLPAllowsIsRetried(t *testing.T) {
 	t.Parallel()
 	for status, retried := range map[int]bool{
 		429: true, 502: true, 503: true, 504: true,
-		400: false, 401: false, 404: false, 408: false, 413: false, 500: false, 302: false, 307: false,
+		400: false, 401: false, 404: false, 408: false, 500: false, 302: false, 307: false,
 		200: false, // with a body that is not OTLP's
 		202: false, // with an empty web page
 	} {
@@ -110,6 +110,47 @@ func TestHugeRecordsAndBacklogsArriveWholeInSmallRequests(t *testing.T) {
 	shipper.Stop()
 	shipAll(t, dir, c)
 	c.holds(t, stored(t, dir))
+}
+
+// limitTo makes a collector answer 413 to a request of more bytes.
+func (c *collector) limitTo(bytes int64) {
+	c.behave(func(w http.ResponseWriter, r *http.Request, keep func()) {
+		if r.ContentLength > bytes {
+			w.WriteHeader(http.StatusRequestEntityTooLarge)
+		} else {
+			keep()
+		}
+	})
+}
+
+func TestARequestThatIsTooLargeIsSentInSmallerOnes(t *testing.T) {
+	t.Parallel()
+	dir, c := t.TempDir(), newCollector(t)
+	c.limitTo(100_000)
+	write(t, dir, slices.Repeat([]string{strings.Repeat("x", 20_000)}, 60)...) // two batches
+	said := shipAll(t, dir, c)
+	c.holds(t, stored(t, dir))
+	if warned := said.FilterMessageSnippet("too large").Len(); warned == 0 || len(c.asked()) > 40 || c.duplicates > 0 {
+		t.Errorf("%d warnings, %d requests and %d duplicates", warned, len(c.asked()), c.duplicates)
+	}
+}
+
+func TestARecordThatIsTooLargeStopsShippingAndIsNotSkipped(t *testing.T) {
+	t.Parallel()
+	dir, c := t.TempDir(), newCollector(t)
+	c.limitTo(10_000)
+	write(t, dir, "SELECT 1", strings.Repeat("x", 20_000), "SELECT 2")
+	shipper, _ := start(t, dir, c)
+	await(t, "it stops", func() bool { return saved(t, dir).Stopped })
+	shipper.Drain()
+	if at := saved(t, dir); !c.has("SELECT 1") || c.has("SELECT 2") || !strings.Contains(at.Failure, "413") {
+		t.Fatalf("the cursor is %+v, and the receiver has %s", at, c.text)
+	}
+	c.answer.Store(nil)
+	shipAll(t, dir, c)
+	if c.holds(t, stored(t, dir)); c.duplicates > 0 {
+		t.Errorf("%d duplicates", c.duplicates)
+	}
 }
 
 func TestOnlyWhatIsSignedIsShipped(t *testing.T) {
