@@ -97,12 +97,12 @@ func (s *Session) begin(req *request) (*call, context.Context, context.CancelCau
 	c.meter.Limits, c.meter.Take = &s.agent.Limits, s.account.Take
 
 	ctx, stop := context.WithCancelCause(s.ctx)
-	limit := s.agent.Limits.StatementTimeout
-	running := &activity{call: c.id, sql: req.sql, since: time.Now(), ctx: ctx, stop: stop}
-	running.timer = time.AfterFunc(limit-c.spent, func() { stop(upstream.Timeout(limit)) })
+	now, limit := time.Now(), s.agent.Limits.StatementTimeout
+	running := &activity{call: c.id, sql: req.sql, since: now, deadline: now.Add(limit - c.spent), limit: limit, ctx: ctx, stop: stop}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.running, s.connected = running, true
+	s.ringBy(running.deadline)
 	s.calls++
 	return c, ctx, stop
 }
@@ -111,7 +111,6 @@ func (s *Session) begin(req *request) (*call, context.Context, context.CancelCau
 func (s *Session) finish(stop context.CancelCauseFunc) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.running.timer.Stop()
 	if s.running.hurried && s.ctx.Err() == nil {
 		_ = s.socket.SetWriteDeadline(time.Time{}) // a closed socket has no deadline to lift
 	}

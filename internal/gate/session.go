@@ -51,6 +51,7 @@ type Session struct {
 	releaseAt time.Time // when the open transaction is overdue; zero if there is none
 	connected bool      // whether the connection may be holding anything on the server
 	calls     int64
+	alarm     alarm
 }
 
 // An activity is what can be seen of a running call from outside.
@@ -60,7 +61,9 @@ type activity struct {
 	since time.Time
 	ctx   context.Context
 	stop  context.CancelCauseFunc
-	timer *time.Timer // of statement_timeout
+	// deadline is when limit, the statement_timeout, runs out.
+	deadline time.Time
+	limit    time.Duration
 	// hurried is set once the socket has been given a write deadline for this call.
 	hurried bool
 }
@@ -122,6 +125,7 @@ func (s *Session) Close() {
 	s.cancel(ErrClientGone)
 	s.busy.Lock()
 	defer s.busy.Unlock()
+	s.silence()
 	s.connection.Disconnect()
 	for _, c := range s.suspended {
 		_ = s.recordOutcome(c, nil) // which returns the error that it is given
