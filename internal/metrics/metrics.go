@@ -6,6 +6,7 @@ package metrics
 
 import (
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -26,6 +27,9 @@ type Metrics struct {
 	duration     *prometheus.HistogramVec
 	failedLogins prometheus.Counter
 	syncs        prometheus.Histogram
+
+	mu     sync.Mutex
+	series map[string]series
 }
 
 // New returns metrics that have counted nothing.
@@ -37,7 +41,7 @@ func New(version string) *Metrics {
 		Name: "selectgate_build_info", Help: "Always 1.", ConstLabels: prometheus.Labels{"version": version},
 	}).Set(1)
 	return &Metrics{
-		registry: registry,
+		registry: registry, series: map[string]series{},
 		calls: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "selectgate_calls_total", Help: "Calls that have ended.",
 		}, []string{"agent", "verdict", "rule", "outcome"}),
@@ -65,10 +69,35 @@ func (m *Metrics) refused(agent string, rule classify.Rule) {
 }
 
 func (m *Metrics) finished(agent string, outcome audit.Outcome) {
-	m.calls.WithLabelValues(agent, "allowed", outcome.Rule, string(outcome.Result)).Inc()
-	m.duration.WithLabelValues(agent).Observe(outcome.Duration.Seconds())
-	m.rows.WithLabelValues(agent).Add(float64(outcome.Rows))
-	m.bytes.WithLabelValues(agent).Add(float64(outcome.Bytes))
+	series := m.seriesOf(agent)
+	if outcome.Result == audit.OK {
+		series.ok.Inc()
+	} else {
+		m.calls.WithLabelValues(agent, "allowed", outcome.Rule, string(outcome.Result)).Inc()
+	}
+	series.duration.Observe(outcome.Duration.Seconds())
+	series.rows.Add(float64(outcome.Rows))
+	series.bytes.Add(float64(outcome.Bytes))
+}
+
+// series are those that an agent's every call adds to. Keeping them spares it four lookups by label.
+type series struct {
+	ok, rows, bytes prometheus.Counter
+	duration        prometheus.Observer
+}
+
+func (m *Metrics) seriesOf(agent string) series {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s, ok := m.series[agent]
+	if !ok {
+		s = series{
+			ok:   m.calls.WithLabelValues(agent, "allowed", "", string(audit.OK)),
+			rows: m.rows.WithLabelValues(agent), bytes: m.bytes.WithLabelValues(agent), duration: m.duration.WithLabelValues(agent),
+		}
+		m.series[agent] = s
+	}
+	return s
 }
 
 // Synced counts one sync of the audit log.
