@@ -32,9 +32,13 @@ func nextWord(sql string) (word, rest string) {
 		case strings.HasPrefix(sql, "--"):
 			sql = strings.TrimLeftFunc(sql, func(r rune) bool { return r != '\n' && r != '\r' })
 		default:
-			rest = strings.TrimLeft(sql, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_$")
+			rest = strings.TrimLeftFunc(sql, inWord)
 			return sql[:len(sql)-len(rest)], rest
 		}
 	}
 	return "", ""
+}
+
+func inWord(r rune) bool {
+	return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || r == '_' || r == '$'
 }

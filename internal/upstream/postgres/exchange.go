@@ -47,14 +47,14 @@ func (c *Conn) exchange(run *upstream.Run, x *exchange) error {
 	c.enter()
 	c.pinTimeouts(run.Limits)
 	if !x.ends {
-		l.addOwn(guard)
+		l.addKept(guard)
 	}
 	before := l.takeOwed()
 	x.send()
 	if x.ends {
-		l.addOwn(rollback)
+		l.addKept(rollback)
 	} else {
-		l.addOwn(releaseGuard)
+		l.addKept(releaseGuard)
 	}
 	l.takeOwed()
 	c.tx.queried = true
@@ -81,8 +81,8 @@ func (c *Conn) exchange(run *upstream.Run, x *exchange) error {
 	}
 	x.completed = failure == nil
 	if _, refused := errors.AsType[*classify.Refusal](stopped); refused && status == 'E' && !x.ends {
-		l.addOwn("ROLLBACK TO " + guard)
-		l.addOwn(releaseGuard)
+		l.addOwn("ROLLBACK TO " + guard.sql)
+		l.addKept(releaseGuard)
 		_ = c.housekeep() // failing that, the transaction is resumed or reported lost at the next call
 	}
 	if stopped == nil && failure != nil {

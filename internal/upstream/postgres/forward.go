@@ -14,31 +14,12 @@ import (
 
 // forward has the server do a job, and relays its answer.
 func (c *Conn) forward(j *job) error {
-	if commits(j.SQL()) {
-		return errCommits
-	}
-	if err := c.connect(j.run); err != nil {
-		return err
-	}
-	if err := c.checkLexing(); err != nil {
-		return err
-	}
-	if err := c.readyObjects(j); err != nil {
-		return err
-	}
-	if err := c.checkCost(j); err != nil {
+	if err := c.clear(j); err != nil {
 		return err
 	}
 	r := &relay{conn: c, job: j, link: c.link, execute: j.messages.Execute}
 	if j.judged.Kind == classify.Fetch && r.execute {
-		if r.cursor = c.portals[j.judged.Name]; r.cursor == nil {
-			// One that an allowed function has opened. If there is none, the server says so.
-			r.cursor = &portal{judged: classify.Statement{Kind: classify.Read}, depth: len(c.tx.savepoints), declared: true, started: true}
-			c.portals[j.judged.Name] = r.cursor
-			if j.portal != nil {
-				j.portal.fetches = r.cursor
-			}
-		}
+		r.cursor = c.cursorOf(j)
 	}
 	if overflow := r.result().Overflow; overflow != nil && r.execute {
 		// The cursor or portal has hit its cap before. It can still be described, but not run.
@@ -67,6 +48,37 @@ func (c *Conn) forward(j *job) error {
 		err = c.checkLexing()
 	}
 	return r.conclude(err)
+}
+
+// clear takes the steps that must come before a job is sent, and says if it must not be.
+func (c *Conn) clear(j *job) error {
+	if commits(j.SQL()) {
+		return errCommits
+	}
+	if err := c.connect(j.run); err != nil {
+		return err
+	}
+	if err := c.checkLexing(); err != nil {
+		return err
+	}
+	if err := c.readyObjects(j); err != nil {
+		return err
+	}
+	return c.checkCost(j)
+}
+
+// cursorOf returns the cursor that a FETCH reads.
+func (c *Conn) cursorOf(j *job) *portal {
+	if cursor := c.portals[j.judged.Name]; cursor != nil {
+		return cursor
+	}
+	// One that an allowed function has opened. If there is none, the server says so.
+	cursor := &portal{judged: classify.Statement{Kind: classify.Read}, depth: len(c.tx.savepoints), declared: true, started: true}
+	c.portals[j.judged.Name] = cursor
+	if j.portal != nil {
+		j.portal.fetches = cursor
+	}
+	return cursor
 }
 
 // readyObjects checks what the statement is about to create, and has the server prepare again what

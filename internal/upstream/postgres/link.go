@@ -23,24 +23,7 @@ const (
 	maxReply = 1 << 20
 	// maxReport is where an error or notice is cut. One can quote a value of any size.
 	maxReport = 64 << 10
-	// The gateway's own SQL runs in named statements and portals. The unnamed ones are the client's,
-	// and must outlast it.
-	ownPrefix = "selectgate:"
-	ownName   = ownPrefix + "own"
 )
-
-// The statements around every call.
-const (
-	begin        = "BEGIN READ ONLY"
-	rollback     = "ROLLBACK"
-	guard        = "SAVEPOINT selectgate_call"
-	releaseGuard = "RELEASE " + guard
-)
-
-// kept names those statements, which each link prepares once.
-var kept = map[string]string{
-	begin: ownPrefix + "begin", rollback: ownPrefix + "rollback", guard: ownPrefix + "guard", releaseGuard: ownPrefix + "release",
-}
 
 // A link is one connection to the server. Messages are gathered into a batch, which is sent in one
 // write and ends in Sync.
@@ -83,13 +66,6 @@ func newLink(ctx context.Context, conn *pgconn.PgConn) (*link, error) {
 	return l, nil
 }
 
-func (l *link) prepareKept() {
-	for sql, name := range kept {
-		l.add(&pgproto3.Parse{Name: name, Query: sql})
-		l.owed++
-	}
-}
-
 // close says goodbye if it can, which spares the server's log a complaint.
 func (l *link) close() {
 	_ = l.socket.SetDeadline(time.Now().Add(100 * time.Millisecond))
@@ -101,28 +77,6 @@ func (l *link) add(message pgproto3.FrontendMessage) {
 	if l.batchErr == nil {
 		l.batch, l.batchErr = message.Encode(l.batch)
 	}
-}
-
-// addOwn adds a statement of the gateway's own, which must return no rows.
-func (l *link) addOwn(sql string) {
-	name, prepared := kept[sql]
-	if !prepared {
-		name = ownName
-		l.add(&pgproto3.Parse{Name: name, Query: sql})
-		l.owed++
-		defer l.addClose('S', name)
-	}
-	l.add(&pgproto3.Bind{PreparedStatement: name, DestinationPortal: ownName})
-	l.add(&pgproto3.Execute{Portal: ownName})
-	l.owed += 2
-	if sql != rollback { // which takes its portal with it
-		l.addClose('P', ownName)
-	}
-}
-
-func (l *link) closeOwn() {
-	l.addClose('P', ownName)
-	l.addClose('S', ownName)
 }
 
 // addClose closes a statement or portal. It can wait in the batch until there is something to send.
@@ -209,25 +163,6 @@ func (l *link) readError(size int) error {
 		return fmt.Errorf("the server ended the connection (SQLSTATE %s)", failure.Code)
 	}
 	return failure
-}
-
-// skipOwn reads the replies to the gateway's own messages.
-func (l *link) skipOwn(count int) error {
-	for count > 0 {
-		kind, size, err := l.next()
-		switch {
-		case err != nil:
-			return err
-		case kind == '1', kind == '2', kind == '3', kind == 'C':
-			count--
-		case kind != 'N':
-			return unexpected(kind)
-		}
-		if err := l.in.Skip(size); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // drain reads to the end of the batch's answer, dropping what it finds. It returns the server's

@@ -44,20 +44,19 @@ type journal []classify.Setting
 // add appends a change. It drops the entries from index from on that the change makes pointless.
 func (j journal) add(from int, change classify.Setting) journal {
 	kept := slices.DeleteFunc(j[from:], func(earlier classify.Setting) bool {
-		return covers(change, earlier.Name) && (earlier.Local || !change.Local)
+		return covers(change.Name, earlier.Name) && (earlier.Local || !change.Local)
 	})
 	return append(j[:from+len(kept)], change)
 }
 
-func covers(change classify.Setting, name string) bool {
-	return change.Name == name || change.Name == "" && !isMode(name)
-}
+// covers reports whether a change to one setting, or with no name to all, bears on another.
+func covers(changed, name string) bool { return changed == name || changed == "" && !isMode(name) }
 
 // last returns the latest change that bears on a setting.
 func (j journal) last(name string) (classify.Setting, bool) {
-	for _, change := range slices.Backward(j) {
-		if covers(change, name) {
-			return change, true
+	for i := len(j) - 1; i >= 0; i-- {
+		if covers(j[i].Name, name) {
+			return j[i], true
 		}
 	}
 	return classify.Setting{}, false

@@ -69,7 +69,7 @@ func (c *Conn) enter() {
 		return
 	}
 	c.tx.began = time.Now()
-	c.link.addOwn(begin)
+	c.link.addKept(begin)
 	done := 0
 	for depth, savepoint := range c.tx.savepoints {
 		c.replay(c.tx.settings[done:savepoint.settings])
@@ -95,7 +95,7 @@ func (c *Conn) end(commit bool) {
 		return
 	}
 	if !ended.began.IsZero() {
-		c.link.addOwn(rollback)
+		c.link.addKept(rollback)
 	}
 	c.replay(lasting)
 	_ = c.housekeep() // closing the link rolls back as well, and the next one gets the settings
@@ -129,7 +129,7 @@ func (c *Conn) Release() bool {
 		return false
 	}
 	c.forgetServerTransaction()
-	c.link.addOwn(rollback)
+	c.link.addKept(rollback)
 	_ = c.housekeep() // closing the link releases it as well
 	return true
 }
