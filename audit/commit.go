@@ -27,6 +27,8 @@ type segment struct {
 	written, journaled int
 	// end is the number of the first record that is synced in neither.
 	end int64
+	// awaited is how far end must get for the last caller to return.
+	awaited int64
 	// The records before number due are awaited in the file itself.
 	due int64
 	err error // final
@@ -55,10 +57,14 @@ func (l *Log) write() bool {
 	return file.err == nil
 }
 
+// busy reports whether a sync is under way or about to begin. Lines can then be left for it to write.
+func (l *Log) busy() bool { return l.syncing || l.file.awaited > l.file.end }
+
 // commit returns when all that has been appended is durable. The first caller to find no sync under
 // way does one for everybody, so a lone caller never waits for another goroutine.
 func (l *Log) commit() error {
 	file, end := l.file, l.tree.Size()
+	file.awaited = end
 	for file.end < end {
 		switch {
 		case file.err != nil:
@@ -105,8 +111,9 @@ func (l *Log) sync(inJournal bool) {
 	err := l.options.Sync(target)
 	l.mu.Lock()
 	l.syncing = false
-	l.settle(target, &tree, length, err)
-	l.write()
+	if l.settle(target, &tree, length, err); !l.busy() {
+		l.write()
+	}
 }
 
 // settle takes the result of a sync of target that covered tree and the first length pending bytes.

@@ -147,7 +147,7 @@ func (l *Log) Finish(receipt Receipt, outcome Outcome) {
 		return
 	}
 	l.append(time.Now(), body)
-	if !l.syncing { // or else it is written, with all that has gathered, as that sync ends
+	if !l.busy() {
 		l.write()
 	}
 }
