@@ -8,12 +8,14 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"syscall"
 	"testing"
 
 	"go.uber.org/zap"
 
 	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/server"
+	"github.com/selectgate/selectgate/internal/testdb/dbtest"
 	"github.com/selectgate/selectgate/internal/testgate"
 )
 
@@ -82,6 +84,23 @@ func startChild(t *testing.T, g *testgate.Gateway) *child {
 func (c *child) kill() {
 	_ = c.Process.Kill()
 	_ = c.Wait()
+}
+
+// awaitGoroutines waits until the gateway has at most so many. Failing that, it shows their stacks.
+func (c *child) awaitGoroutines(t *testing.T, most int) {
+	t.Helper()
+	gone := false
+	defer func() {
+		if !gone {
+			_ = c.Process.Signal(syscall.SIGQUIT)
+			_ = c.Wait()
+		}
+	}()
+	dbtest.Eventually(t, fmt.Sprintf("at most %d goroutines", most), func() bool {
+		_, goroutines := c.holds(t)
+		gone = goroutines <= most
+		return gone
+	})
 }
 
 // holds returns the bytes that the gateway's heap keeps alive, and the number of its goroutines.

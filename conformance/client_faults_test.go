@@ -250,10 +250,7 @@ func TestClientThatPipelinesWithoutEnd(t *testing.T) {
 		wantBounded("after the client has read")
 
 		_ = client.Close()
-		dbtest.Eventually(t, "the session to be gone", func() bool {
-			_, goroutines := gateway.holds(t)
-			return goroutines <= idle
-		})
+		gateway.awaitGoroutines(t, idle)
 		recorded := slices.DeleteFunc(f.Calls(t), func(call evidence.Call) bool { return !strings.Contains(call.SQL, mark) })
 		if len(recorded) < max(ran(), answers) {
 			t.Errorf("the server ran the statement %d times, and the log has it %d times", ran(), len(recorded))
@@ -312,10 +309,7 @@ func TestThousandsOfConnectionsThatNeverLogIn(t *testing.T) {
 				t.Fatal("a connection that never logs in was not closed")
 			}
 		}
-		dbtest.Eventually(t, "the crowd to be gone", func() bool {
-			_, goroutines := gateway.holds(t)
-			return goroutines <= idle+1
-		})
+		gateway.awaitGoroutines(t, idle+1)
 		f.wantOthersGoOn()
 		f.awaitService(prompt)
 	})
