@@ -206,6 +206,12 @@ func (w *Writer) Frame(body []byte) {
 	_, w.err = w.out.Write(body)
 }
 
+// Write passes on what another Writer has framed.
+func (w *Writer) Write(frames []byte) (n int, err error) {
+	n, w.err = w.out.Write(frames)
+	return n, w.err
+}
+
 // Packet writes a packet of any size.
 func (w *Writer) Packet(packet []byte) {
 	for ; len(packet) >= MaxFrame; packet = packet[MaxFrame:] {

@@ -7,7 +7,6 @@ package mysql
 import (
 	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"strings"
 	"sync/atomic"
@@ -40,8 +39,8 @@ type client struct {
 	session *gate.MySQLSession
 	in      *mysqlwire.Reader
 	out     *mysqlwire.Writer
-	// holdBackFor is the connection beneath out, if the driver is the one that missesErrors.
-	holdBackFor io.Writer
+	// holdsBack is set if the driver is the one that missesErrors.
+	holdsBack bool
 
 	statements map[uint32]*statement
 	lastID     uint32

@@ -19,7 +19,7 @@ var errHangUp = errors.New("the driver will miss this error")
 
 // executeHeldBack holds the answer back, so that an error can take the place of all of it.
 func (c *client) executeHeldBack(s *statement, execution mysqlwire.Execution) error {
-	held := &holdBack{to: c.holdBackFor}
+	held := &holdBack{to: c.out} // which sends nothing more once a write has stopped in mid-packet
 	out := mysqlwire.NewWriter(held, readBuffer)
 	out.Sequence, out.NoEOF, out.MariaDB = c.out.Sequence, c.out.NoEOF, c.out.MariaDB
 	err := c.session.Execute(s.MySQLStatement, execution, out)

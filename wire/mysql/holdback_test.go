@@ -1,6 +1,9 @@
 package mysql_test
 
 import (
+	"bytes"
+	"fmt"
+	"io"
 	"strings"
 	"testing"
 
@@ -36,5 +39,30 @@ func TestDriverThatMissesErrorsAmongRowsIsNotLeftWaiting(t *testing.T) {
 	}
 	if s.Ping() == nil {
 		t.Error("the connection outlived an error that the driver misses")
+	}
+}
+
+func TestNothingFollowsAHeldBackRowThatWasCutShort(t *testing.T) {
+	t.Parallel()
+	g := one(t, testgate.Setup{Limits: "max_bytes: 100000000"})
+	s := gated(t, g, func(c *client.Conn) error {
+		c.SetAttributes(map[string]string{"_client_name": "mysql-connector-python"})
+		return nil
+	})
+	// One row is more than the sockets hold, so the gateway is in the middle of it when the client stops reading.
+	statement, err := s.Prepare("SELECT REPEAT('x', 16000000) AS stalled")
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.send("\x17", string(mysql.Uint32ToBytes(statement.ID)), "\x00\x01\x00\x00\x00")
+	socket := s.Conn.Conn.Conn
+	if _, err := io.ReadFull(socket, make([]byte, 1000)); err != nil {
+		t.Fatal(err)
+	}
+	gated(t, g).run(fmt.Sprint("KILL QUERY ", s.GetConnectionID()))
+	g.Call(t, "stalled")
+	rest, err := io.ReadAll(socket)
+	if extra := bytes.TrimLeft(rest, "x"); err != nil || len(extra) > 0 {
+		t.Errorf("the row went on with %.100q, %v", extra, err)
 	}
 }

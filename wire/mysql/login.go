@@ -116,9 +116,7 @@ func (l *login) run(g *gate.Gate, id uint32) (*client, error) {
 	}
 	c.out.Sequence, c.out.NoEOF = l.out.Sequence, hello.has(protocol.CLIENT_DEPRECATE_EOF)
 	c.out.MariaDB = strings.Contains(version, "MariaDB")
-	if hello.driver == missesErrors {
-		c.holdBackFor = l.conn
-	}
+	c.holdsBack = hello.driver == missesErrors
 	if hello.plugin == protocol.AUTH_CACHING_SHA2_PASSWORD {
 		c.out.Frame([]byte{protocol.MORE_DATE_HEADER, protocol.CACHE_SHA2_FAST_AUTH})
 	}

@@ -102,7 +102,7 @@ func (c *client) execute(f mysqlwire.Fields, dropped int64) error {
 		reason = classify.Refuse(classify.RuleStatement, "long data was sent for a parameter that the statement does not have; check the driver")
 	case err != nil:
 		reason = classify.Refuse(classify.RuleStatement, "COM_STMT_EXECUTE is a %v; bind every parameter and retry", err)
-	case c.holdBackFor != nil:
+	case c.holdsBack:
 		return c.executeHeldBack(s, execution)
 	default:
 		return c.session.Execute(s.MySQLStatement, execution, c.out)
