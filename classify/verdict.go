@@ -61,6 +61,8 @@ type Statement struct {
 	Kind Kind
 	// Start and End are byte offsets into the client's text, as the client encoded it.
 	Start, End int
+	// Prefix, on MySQL, is the number of bytes from Start to the statement that follows SET STATEMENT ... FOR.
+	Prefix int
 	// Name is the savepoint, cursor, prepared statement, database or connection that Kind speaks of.
 	Name string
 	// Tag is PostgreSQL's command tag for the kinds that the gateway answers itself, such as "RESET".

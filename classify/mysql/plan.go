@@ -2,6 +2,7 @@ package mysql
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/selectgate/selectgate/classify/mysql/internal/lex"
@@ -32,6 +33,12 @@ func (j *judge) plan(ts tokens) string {
 		}
 	}
 	return text.String() + j.sql[from:ts[len(ts)-1].End]
+}
+
+// holdsQuery reports whether there is a subquery among some expressions. One that names no table can
+// still be costly, as a join of derived tables is.
+func holdsQuery(ts tokens) bool {
+	return slices.ContainsFunc(ts, func(token lex.Token) bool { return queryWords[token.Key] && token.Key != "(" })
 }
 
 // variableName gives the usual spellings of a user variable one form.

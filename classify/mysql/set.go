@@ -36,7 +36,7 @@ func (j *judge) set(ts tokens) (classify.Statement, *classify.Refusal) {
 	if len(forwarded) > 0 {
 		statement.Forward = "SET " + strings.Join(forwarded, ", ")
 	}
-	if j.seen.otherTables || j.seen.catalogTables {
+	if holdsQuery(ts) {
 		statement.Plan = "SELECT " + strings.Join(computed, ", ")
 	}
 	return statement, nil

@@ -136,7 +136,7 @@ func (j *judge) describe(table classify.Table) *classify.Refusal {
 func (j *judge) showFilter(statement *classify.Statement, ts tokens) *classify.Refusal {
 	if ts.take("WHERE") {
 		refusal := j.expression(ts)
-		if refusal == nil && j.seen.otherTables {
+		if refusal == nil && holdsQuery(ts) {
 			statement.Plan = "SELECT " + j.plan(ts)
 		}
 		return refusal

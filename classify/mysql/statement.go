@@ -58,7 +58,7 @@ func (j *judge) statement(ts tokens) (classify.Statement, *classify.Refusal) {
 
 // read judges body, which is the whole statement or what follows its SET STATEMENT.
 func (j *judge) read(whole, body tokens) (classify.Statement, *classify.Refusal) {
-	statement := classify.Statement{Kind: classify.Read}
+	statement := classify.Statement{Kind: classify.Read, Prefix: body[0].Start - whole[0].Start}
 	var refusal *classify.Refusal
 	switch rest := body; {
 	case queryWords[rest.at(0).Key]:

@@ -152,6 +152,8 @@ func TestCostOfAShowIsThatOfItsCondition(t *testing.T) {
 			"SHOW DATABASES WHERE `Database` IN (SELECT 'shop' FROM customers)",
 			"SHOW VARIABLES WHERE Variable_name IN (SELECT 'sql_notes' FROM customers)",
 			"SHOW TRIGGERS WHERE `Table` IN (SELECT name FROM customers)",
+			"SHOW TABLES WHERE Tables_in_shop IN (SELECT table_name FROM information_schema.columns WHERE table_schema = 'shop' AND table_name = 'orders')",
+			"SHOW TABLES WHERE Tables_in_shop IN (SELECT 'orders')",
 			"SHOW TABLES WHERE nothing IN (SELECT name FROM customers)",
 			"SHOW TABLES WHERE Tables_in_shop IN (SELECT nothing FROM customers)",
 		} {
@@ -162,4 +164,38 @@ func TestCostOfAShowIsThatOfItsCondition(t *testing.T) {
 		through.want("orders", "SHOW TABLES WHERE Tables_in_shop IN (SELECT 'orders' FROM customers WHERE id = ?)", 1)
 		_ = through.refused(classify.RuleCost, "SHOW TABLES WHERE Tables_in_shop IN (SELECT CONCAT(a.total, b.total, c.total, d.total) FROM orders a, orders b, orders c, orders d)")
 	})
+}
+
+func TestSubqueryHasACostWhateverItReads(t *testing.T) {
+	const two = "(SELECT 1 n UNION ALL SELECT 2)"
+	joined := "SELECT SUM(t0.n) FROM " + two + " t"
+	for i := range 12 {
+		joined += fmt.Sprintf(" JOIN %s t%d", two, i)
+	}
+	each(t, testgate.Setup{Limits: "max_cost: 100"}, func(t *testing.T, g *testgate.Gateway, server *testdb.Server) {
+		s, subqueries := gated(t, g), []string{joined}
+		if server.Engine != testdb.MariaDB { // whose planner has no count of these tables' rows
+			subqueries = append(subqueries, "SELECT a.id + b.id FROM information_schema.collations a, information_schema.collations b")
+		}
+		for _, subquery := range subqueries {
+			for _, start := range []string{"SELECT 1", "SET @n = 1", "SHOW TABLES WHERE 1", "SHOW TABLES WHERE Tables_in_shop"} {
+				_ = s.refused(classify.RuleCost, start+" IN ("+subquery+")")
+			}
+		}
+	})
+}
+
+func TestStatementAfterSetStatementIsKnownByItsOwnWords(t *testing.T) {
+	const prefix = "SET STATEMENT sql_select_limit = 50 FOR "
+	g := one(t, testgate.Setup{Limits: "max_cost: 20000"})
+	through, beside := gated(t, g), direct(t, g.Setup.Server)
+	for _, sql := range []string{
+		prefix + "SELECT 'tickets for show' FROM orders WHERE id = 1",
+		prefix + "/* which */ SHOW TABLES WHERE Tables_in_shop IN (SELECT 'orders' FROM customers)",
+		counted, "SET NAMES utf8mb4", prefix + "SHOW CREATE TABLE /* for select */ secrets", foundRows,
+	} {
+		if got, want := through.transcript(sql), beside.transcript(sql); got != want {
+			t.Errorf("%s:\n got %s\nwant %s", sql, got, want)
+		}
+	}
 }

@@ -21,7 +21,7 @@ var (
 	// hasSource matches every query that has anything to scan, and some that do not.
 	hasSource = regexp.MustCompile(`(?i)from|table`)
 	fromDual  = regexp.MustCompile(`(?i)\sfrom\s+dual$`)
-	isShow    = regexp.MustCompile(statementStart + `SHOW\b`)
+	isShow    = regexp.MustCompile(`(?i)^SHOW\b`)
 )
 
 // checkCost asks the planner about a statement, and refuses it if that is over max_cost.
@@ -40,7 +40,7 @@ func (c *Conn) checkCost(j *job) error {
 	}
 	var plan *table
 	_, err := c.exchange(j.run, func(l *link) (_ mysqlwire.End, err error) {
-		if l.disturbed = true; isShow.MatchString(j.text()) {
+		if l.disturbed = true; isShow.MatchString(j.body()) {
 			plan, err = c.explainShow(l, j, explain+j.Plan)
 		} else {
 			plan, err = c.explain(l, j, explain+j.Plan)

@@ -47,7 +47,7 @@ const maxConditions = 1024
 var (
 	errUncounted = classify.Refuse(classify.RuleStatement, "the last statement had more warnings than the gateway can count; use SHOW WARNINGS to see the first of them")
 
-	asksWarningCount = regexp.MustCompile(`(?i)\b(?:warning|error)_count\b|` + statementStart + `SHOW\b.*\bCOUNT\b`)
+	asksWarningCount = regexp.MustCompile(`(?is)\b(?:warning|error)_count\b|^SHOW\b.*\bCOUNT\b`)
 )
 
 // Failed notes the error that a call has ended in, so that SHOW WARNINGS and SHOW ERRORS can show it.
@@ -85,7 +85,7 @@ func (c *Conn) restoreAftermath(j *job) error {
 	if err := c.restoreFoundRows(j); err != nil || !j.Diagnostics || c.last.onServer && !c.link.disturbed {
 		return err
 	}
-	if c.last.uncounted && asksWarningCount.MatchString(j.text()) {
+	if c.last.uncounted && asksWarningCount.MatchString(j.body()) {
 		return c.conclude(j.run, mysqlwire.End{}, errUncounted, false)
 	}
 	return c.own(j.run.Context, func(l *link) error {

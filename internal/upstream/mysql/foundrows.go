@@ -24,26 +24,23 @@ const maxFoundRows = 1_000_000
 var errFoundRows = classify.Refuse(classify.RuleStatement,
 	"FOUND_ROWS() is not known after a query that was stopped, or after what the gateway has had to run since; ask right after the query, or use COUNT(*)")
 
-// statementStart matches what can come before a statement's own first word.
-const statementStart = `(?is)^\s*(?:SET\s+STATEMENT\s.*?\sFOR\b\s*)?`
-
 var (
 	asksFoundRows = regexp.MustCompile(`(?i)\bfound_rows\b`)
 	// setsFoundRows matches statements that are sure to, on both servers, if they succeed.
-	setsFoundRows = regexp.MustCompile(statementStart + `(?:\(|SELECT|WITH|TABLE|VALUES|SHOW\s+(?:(?:EXTENDED|FULL|GLOBAL|SESSION)\s+)*` +
+	setsFoundRows = regexp.MustCompile(`(?i)^(?:\(|SELECT|WITH|TABLE|VALUES|SHOW\s+(?:(?:EXTENDED|FULL|GLOBAL|SESSION)\s+)*` +
 		`(?:DATABASES|SCHEMAS|TABLE|COLUMNS|FIELDS|INDEX|KEYS|VARIABLES|STATUS|COUNT))`)
-	listsConditions = regexp.MustCompile(statementStart + `SHOW\s+(?:WARNINGS|ERRORS)`)
+	listsConditions = regexp.MustCompile(`(?i)^SHOW\s+(?:WARNINGS|ERRORS)`)
 	hasSubquery     = regexp.MustCompile(`(?i)\b(?:select|table|values)\b`)
 )
 
 func (j *job) asksFoundRows() bool { return j.Diagnostics && asksFoundRows.MatchString(j.text()) }
 func (j *job) setsFoundRows() bool {
-	return j.Kind == classify.Read && setsFoundRows.MatchString(j.text())
+	return j.Kind == classify.Read && setsFoundRows.MatchString(j.body())
 }
 
 // leavesFoundRows reports whether the statement is sure not to set it.
 func (j *job) leavesFoundRows() bool {
-	return j.Kind == classify.Set && !hasSubquery.MatchString(j.text()) || listsConditions.MatchString(j.text())
+	return j.Kind == classify.Set && !hasSubquery.MatchString(j.text()) || listsConditions.MatchString(j.body())
 }
 
 // askRow returns the values of some expressions, and keeps what FOUND_ROWS() said before it asked.

@@ -38,6 +38,9 @@ func (j *job) text() string {
 	return cmp.Or(j.Forward, j.sql[j.Start:j.End])
 }
 
+// body returns the client's statement from its own first word on, which is after any SET STATEMENT.
+func (j *job) body() string { return j.sql[j.Start+j.Prefix : j.End] }
+
 // Query runs the statements of a COM_QUERY, one at a time, and writes their answers. At the first
 // error it stops, and leaves that to its caller to write.
 func (c *Conn) Query(run *upstream.Run, sql string, out *mysqlwire.Writer) error {
