@@ -46,6 +46,16 @@ var bracketedShapes = map[string]shape{
 	"outer join escape": {"SELECT 1 FROM ", "{oj t LEFT JOIN ", "t", " ON 1}"},
 	"json_table":        {"SELECT 1 FROM JSON_TABLE(1, '$' ", "COLUMNS (NESTED '$' ", "COLUMNS (a FOR ORDINALITY))", ")"},
 	"system time":       {"", "SELECT 1 FROM t FOR SYSTEM_TIME AS OF (", "SELECT 1", ")"},
+	"and in or":         {"SELECT ", "1 OR (1 AND ", "1", ")"},
+	"date arithmetic":   {"SELECT ", "DATE_ADD(1, INTERVAL ", "1", " DAY)"},
+	"extract":           {"SELECT ", "EXTRACT(DAY FROM ", "1", ")"},
+	"position":          {"SELECT ", "POSITION(1 IN ", "1", ")"},
+	"interval function": {"SELECT ", "INTERVAL(1, ", "1", ")"},
+	"within group":      {"SELECT ", "MEDIAN(1) WITHIN GROUP (ORDER BY ", "1", ")"},
+	"named windows":     {"", "SELECT 1 FROM t WINDOW w AS (ORDER BY (", "SELECT 1", "))"},
+	"join conditions":   {"", "SELECT 1 FROM t JOIN t ON (", "SELECT 1", ")"},
+	"orderings":         {"", "SELECT 1 UNION SELECT 1 ORDER BY (", "SELECT 1", ")"},
+	"table lists":       {"SELECT 1 FROM ", "(t, ", "t", ")"},
 	"in a SET":          {"SET sql_mode = ", "CONCAT(", "''", ")"},
 	"in a SHOW":         {"SHOW TABLES WHERE ", "(", "1", ")"},
 }
@@ -67,6 +77,7 @@ var chainedShapes = map[string]shape{
 	"in intervals": {"SELECT ", "1+INTERVAL ", "1", " DAY"},
 	"case":         {"SELECT ", "CASE WHEN 1 THEN ", "1", " END"},
 	"case operand": {"SELECT ", "CASE ", "1", " WHEN 1 THEN 1 END"},
+	"case else":    {"SELECT ", "CASE WHEN 1 THEN 1 ELSE ", "1", " END"},
 	"tables":       {"SELECT 1 FROM t", ",t", "", ""},
 	"joins":        {"SELECT 1 FROM t", " JOIN t", "", ""},
 	"natural":      {"SELECT 1 FROM t", " NATURAL JOIN t", "", ""},
@@ -86,11 +97,18 @@ func TestDeepTextIsRefusedWithoutACrash(t *testing.T) {
 			}
 		}
 	}
+	// Only MySQL may define a name again inside its own definition.
+	definitions, onMySQL := shape{"", "WITH w AS (", "SELECT 1", ") SELECT 1"}, NewCatalog(Contents{Database: "shop"})
+	for times, want := range map[int]classify.Rule{40: "", 600: classify.RuleSize} {
+		if rule := ruleOf(definitions.times(times), shop, nil, onMySQL); rule != want {
+			t.Errorf("%d definitions: got rule %q", times, rule)
+		}
+	}
 	// The deepest tree that the parser can be given.
 	if rule := ruleOf(shape{"SELECT ", "!", "1", ""}.times(maxCopied-2), shop, nil, nil); rule != classify.RuleSize {
 		t.Errorf("got rule %q", rule)
 	}
-	for _, prefix := range []string{"EXPLAIN ", "ANALYZE ", "SET STATEMENT sql_select_limit = 1 FOR ", "BEGIN NOT ATOMIC ", "IF 1 THEN "} {
+	for _, prefix := range []string{"EXPLAIN ", "ANALYZE ", "SET STATEMENT sql_select_limit = 1 FOR ", "BEGIN NOT ATOMIC ", "IF 1 THEN ", "WITH w AS (SELECT 1) "} {
 		if ruleOf(strings.Repeat(prefix, 5000)+"SELECT 1", shop, nil, nil) == "" {
 			t.Errorf("%s is allowed in front of itself", prefix)
 		}

@@ -60,6 +60,12 @@ var deepShapes = map[string]shape{
 	"json":            {"SELECT ", "json_object('a': ", "1", ")"},
 	"json defaults":   {"SELECT ", "json_value(a, '$' DEFAULT ", "1", " ON ERROR)"},
 	"json_table":      {"SELECT FROM JSON_TABLE(a, '$' ", "COLUMNS (NESTED '$' ", "COLUMNS (a int))", ")"},
+	"json queries":    {"SELECT ", "json_array(SELECT ", "1", ")"},
+	"array queries":   {"SELECT ", "ARRAY(SELECT ", "1", ")"},
+	"keyword calls":   {"SELECT ", "coalesce(extract(day FROM ", "a", "))"},
+	"patterns":        {"SELECT ", "a LIKE a ESCAPE (", "a", ")"},
+	"xmltable":        {"", "SELECT FROM xmltable('a' PASSING (", "SELECT", ") COLUMNS a int)"},
+	"rows from":       {"", "SELECT FROM ROWS FROM (abs((", "SELECT", ")))"},
 	"grouping sets":   {"SELECT GROUP BY ", "GROUPING SETS (", "a", ")"},
 	"queries":         {"", "(", "SELECT", ")"},
 	"values":          {"", "VALUES ((", "SELECT", "))"},
@@ -155,10 +161,12 @@ var longShapes = map[string]shape{
 
 func TestLongHonestTextIsAllowed(t *testing.T) {
 	texts := map[string]string{
-		"union all":     shape{"SELECT 1", " UNION ALL SELECT a FROM t WHERE b = 1", "", ""}.times(2000),
-		"concatenation": shape{"SELECT ", "a || ' ' || ", "a", ""}.times(1000),
-		"long numbers":  shape{"SELECT ", "-" + strings.Repeat("9", 78) + ",", "1", ""}.times(5000),
-		"banner":        "/" + strings.Repeat("*", 5000) + "/ SELECT 1",
+		"union all":      shape{"SELECT 1", " UNION ALL SELECT a FROM t WHERE b = 1", "", ""}.times(2000),
+		"concatenation":  shape{"SELECT ", "a || ' ' || ", "a", ""}.times(1000),
+		"long numbers":   shape{"SELECT ", "-" + strings.Repeat("9", 78) + ",", "1", ""}.times(5000),
+		"widest aliases": "SELECT " + strings.Repeat("s.nextval,", 500) + shape{"1 FROM t s(nextval", ",a", ")", ""}.times(1599),
+		"widest record":  "SELECT " + strings.Repeat("s.nextval,", 500) + shape{"1 FROM json_to_record('{}') s(nextval int", ",a int", ")", ""}.times(1599),
+		"banner":         "/" + strings.Repeat("*", 5000) + "/ SELECT 1",
 	}
 	for name, shape := range longShapes {
 		texts[name] = shape.times(20_000)

@@ -64,6 +64,7 @@ var postgresDialect = dialect[postgres.Session]{
 		SELECT 0xa
 		SELECT 1 FROM secrets WHERE 1 1
 		SELECT 'éé', 1, 2::float(9)
+		SELECT 'a'::varchar(100000000), 'a'::varchar(1000000000)
 		SELECT 1 FROM pg_class WHERE oid = 2147483647 OR oid = 2147483648`,
 }
 
@@ -82,6 +83,7 @@ var mysqlDialect = dialect[mysql.Session]{
 		/* é */ SELECT round(a, 2), 'it''s', 1.0, ? FROM orders WHERE id IN (1,-22, 333) AND a BETWEEN 4 AND 5 ORDER BY 1 LIMIT 10, 20;
 		WITH w AS (SELECT CAST(1 AS DECIMAL(10, 2)) + INTERVAL 7 DAY) TABLE w`,
 	traps: `SELECT /*+ MAX_EXECUTION_TIME(100) */ 1
+		SELECT /*+ MAX_EXECUTION_TIME(1000000000) */ 1
 		SELECT /*+ SET_VAR(sort_buffer_size = 100) */ 1
 		SELECT /*!50000 1 */
 		SET STATEMENT max_statement_time = 1 FOR SELECT 1
