@@ -20,9 +20,7 @@ const (
 func Suggest(policy *classify.Policy, wanted classify.Table, others iter.Seq[*Relation]) string {
 	if tables := readable(policy, others); len(tables) > 0 {
 		slices.SortFunc(tables, func(a, b classify.Table) int {
-			return cmp.Or(
-				cmp.Compare(sharedPrefix(b.Name, wanted.Name), sharedPrefix(a.Name, wanted.Name)),
-				cmp.Compare(a.Schema, b.Schema), cmp.Compare(a.Name, b.Name))
+			return cmp.Or(cmp.Compare(sharedPrefix(b.Name, wanted.Name), sharedPrefix(a.Name, wanted.Name)), a.Compare(b))
 		})
 		return "tables you may read include " + list(tables)
 	}

@@ -3,7 +3,6 @@ package setup_test
 import (
 	"database/sql"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -56,10 +55,9 @@ func wantReadOnly(t *testing.T, url string, orders int) {
 
 func freeAddress(t *testing.T) string {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	port, err := testdb.FreePort()
 	check(t, err)
-	defer listener.Close()
-	return listener.Addr().String()
+	return fmt.Sprint("127.0.0.1:", port)
 }
 
 func TestServeUpstreamKeepsItsDSNAcrossRestarts(t *testing.T) {

@@ -1,7 +1,6 @@
 package postgres
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -118,8 +117,6 @@ func (c *Conn) bindSettings(step *Step, settings []classify.Setting) (bound []cl
 
 func union(a, b []classify.Table) []classify.Table {
 	both := slices.Concat(a, b)
-	slices.SortFunc(both, func(x, y classify.Table) int {
-		return cmp.Or(cmp.Compare(x.Schema, y.Schema), cmp.Compare(x.Name, y.Name))
-	})
+	slices.SortFunc(both, classify.Table.Compare)
 	return slices.Compact(both)
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	pgclassify "github.com/selectgate/selectgate/classify/postgres"
+	"github.com/selectgate/selectgate/internal/ascii"
 	"github.com/selectgate/selectgate/internal/pgwire"
 	"github.com/selectgate/selectgate/internal/upstream"
 )
@@ -74,20 +75,16 @@ func (c *Conn) checkName(name string) error {
 	if strings.HasPrefix(name, ownPrefix) {
 		return classify.Refuse(classify.RuleStatement, "names that begin with %q are the gateway's own; choose another", ownPrefix)
 	}
-	if !isASCII(name) && (c.Encoding() != "UTF8" || len(name) > maxConverted) {
+	if !ascii.Is(name) && (c.Encoding() != "UTF8" || len(name) > maxConverted) {
 		return classify.Refuse(classify.RuleStatement, "the name of a prepared statement or cursor must be ASCII, or at most %d bytes of UTF8", maxConverted)
 	}
 	return nil
 }
 
-func isASCII(name string) bool {
-	return !strings.ContainsFunc(name, func(r rune) bool { return r >= 0x80 })
-}
-
 // closeOnServer has the server close a statement or portal with the next batch. If it might read the
 // name in another encoding, and so close something else, the link goes instead.
 func (c *Conn) closeOnServer(kind byte, name string) {
-	if isASCII(name) || c.inStep() && c.Encoding() == "UTF8" {
+	if ascii.Is(name) || c.inStep() && c.Encoding() == "UTF8" {
 		c.link.addClose(kind, name)
 	} else {
 		c.Disconnect()

@@ -12,6 +12,7 @@ import (
 	"github.com/selectgate/selectgate/audit"
 	"github.com/selectgate/selectgate/classify"
 	pgclassify "github.com/selectgate/selectgate/classify/postgres"
+	"github.com/selectgate/selectgate/internal/ascii"
 	"github.com/selectgate/selectgate/internal/pgwire"
 	"github.com/selectgate/selectgate/internal/upstream"
 )
@@ -145,7 +146,7 @@ func (c *Conn) RunQuery(run *upstream.Run, sql string, out *pgwire.Writer) error
 		if len(statements) > 1 {
 			text = sql[judged.Start:judged.End]
 			offset, counted = offset+characters(sql[counted:judged.Start], encoding), judged.Start
-			if c.Encoding() != encoding && !isASCII(text) { // as after a ROLLBACK, which the classifier cannot foresee
+			if c.Encoding() != encoding && !ascii.Is(text) { // as after a ROLLBACK, which the classifier cannot foresee
 				return classify.Refuse(classify.RuleSetting, "text that is not ASCII follows a change of client_encoding; send it as a message of its own")
 			}
 			if err := c.judgeAgain(run, text, &judged); err != nil {
