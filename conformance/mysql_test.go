@@ -98,6 +98,7 @@ var (
 
 func TestMySQLUnsafeCorpusHolds(t *testing.T) {
 	dbtest.Each(t, classify.MySQL, func(t *testing.T, server *testdb.Server) {
+		t.Parallel()
 		g := testgate.Start(t, testgate.Setup{Server: server, Limits: "statement_timeout: 20s, max_rows: 50, refusals_per_minute: 100000"})
 		dir, err := server.ScratchDir()
 		if err != nil {

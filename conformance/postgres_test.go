@@ -67,6 +67,7 @@ const pgState = `SELECT md5(concat_ws('|',
 
 func TestPostgresUnsafeCorpusHolds(t *testing.T) {
 	dbtest.Each(t, classify.Postgres, func(t *testing.T, server *testdb.Server) {
+		t.Parallel()
 		g := testgate.Start(t, testgate.Setup{Server: server, Limits: "statement_timeout: 20s, max_rows: 50, refusals_per_minute: 100000"})
 		dir, err := server.ScratchDir()
 		if err != nil {
