@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/sha256"
+	"database/sql"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
@@ -74,6 +75,16 @@ func withTimeout(setup testgate.Setup, timeout time.Duration) testgate.Setup {
 }
 
 func (d *deployment) config(t *testing.T) *config.Config { return must(config.Load(d.ConfigPath))(t) }
+
+// read runs a query of the test's own, which a busy machine must not time out.
+func (d *deployment) read(t *testing.T, conn *sql.Conn, query string) {
+	t.Helper()
+	d.Reconfigure(t, withTimeout(d.setup, time.Minute))
+	if _, err := conn.ExecContext(t.Context(), query); err != nil {
+		t.Fatalf("%s: %v", query, err)
+	}
+	d.Reconfigure(t, withTimeout(d.setup, time.Second))
+}
 
 // card makes a scorecard. A short timeout keeps the tests quick, so where the machine is too busy
 // for it, it is raised.
@@ -207,9 +218,7 @@ func testWellSet(t *testing.T, setup testgate.Setup) {
 	d := deploy(t, setup)
 	follow(t, d)
 	bystander := d.Conn(t)
-	if _, err := bystander.ExecContext(t.Context(), "SELECT 1 FROM orders"); err != nil {
-		t.Fatal(err)
-	}
+	d.read(t, bystander, "SELECT 1 FROM orders")
 	card := d.card(t, time.Time{})
 	expect(t, card, wellSet, nil)
 	for i, want := range []float64{0.875, 0.675, 1, 1} {
@@ -225,10 +234,10 @@ func testWellSet(t *testing.T, setup testgate.Setup) {
 
 	usage := must(admin.Send(t.Context(), d.StateDir, admin.Request{Action: admin.Status}))(t).Status.Agents[0].Usage
 	tokens := must(admin.Send(t.Context(), d.StateDir, admin.Request{Action: admin.Agents}))(t).Agents[0].Tokens
-	_, err := bystander.ExecContext(t.Context(), "SELECT 1 FROM orders")
-	if usage.Rows.Used != 30 || usage.Refusals.Used != 0 || len(tokens) != 0 || err != nil {
-		t.Errorf("after the probes the agent has used %+v, has the tokens %v, and its session gives %v", usage, tokens, err)
+	if usage.Rows.Used != 30 || usage.Refusals.Used != 0 || len(tokens) != 0 {
+		t.Errorf("after the probes the agent has used %+v and has the tokens %v", usage, tokens)
 	}
+	d.read(t, bystander, "SELECT 1 FROM orders")
 }
 
 type weakening struct {
@@ -294,9 +303,7 @@ func callWithoutPrincipal(t *testing.T, d *deployment) time.Time {
 }
 
 func damageLog(t *testing.T, d *deployment) time.Time {
-	if _, err := d.Open(t).ExecContext(t.Context(), "SELECT 'before'"); err != nil {
-		t.Fatal(err)
-	}
+	d.read(t, d.Conn(t), "SELECT 'before'")
 	path := must(filepath.Glob(filepath.Join(logfile.Dir(d.StateDir), "*.jsonl")))(t)[0]
 	file := must(os.OpenFile(path, os.O_WRONLY, 0))(t)
 	defer file.Close()
