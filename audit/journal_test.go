@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -22,6 +23,8 @@ type disk struct {
 	mu     sync.Mutex
 	synced map[uint64][]byte // by inode, since a file is synced before it gets its name
 }
+
+const sector = 512
 
 func inode(info os.FileInfo) uint64 { return info.Sys().(*syscall.Stat_t).Ino }
 
@@ -44,7 +47,6 @@ func (d *disk) powerFailure(t *testing.T, dir string, random *rand.Rand) string 
 		content := lose(d.synced[inode(must(os.Stat(path)))], must(os.ReadFile(path)))
 		check(t, os.WriteFile(filepath.Join(logfile.Dir(after), name), content, 0o600))
 	}
-	const sector = 512
 	damage(logfile.JournalFile, func(synced, written []byte) []byte {
 		for at := 0; at < min(len(synced), len(written)); at += sector {
 			if random.IntN(2) == 0 {
@@ -55,6 +57,12 @@ func (d *disk) powerFailure(t *testing.T, dir string, random *rand.Rand) string 
 	})
 	all := files(dir)
 	damage(filepath.Base(all[len(all)-1].Path), func(synced, written []byte) []byte {
+		holes := random.IntN(2) == 0 // sectors are stored in any order
+		for at := len(synced); holes && at < len(written); at += sector - at%sector {
+			if random.IntN(3) == 0 {
+				clear(written[at:min(at+sector-at%sector, len(written))])
+			}
+		}
 		return written[:len(synced)+random.IntN(len(written)-len(synced)+1)]
 	})
 	return after
@@ -132,6 +140,7 @@ func TestJournalMendsHolesAndHidesNoOtherDamage(t *testing.T) {
 		}{
 			"a hole":            {func(b []byte) []byte { clear(b[synced+20 : synced+400]); return b }, "a:ok b:ok c:ok"},
 			"all that is new":   {func(b []byte) []byte { return b[:synced] }, "a:ok b:ok c:unknown"},
+			"noise at the end":  {func(b []byte) []byte { return append(b[:synced+20], bytes.Repeat([]byte("?"), 2000)...) }, "a:ok b:ok c:unknown"},
 			"an edit":           {func(b []byte) []byte { return bytes.Replace(b, []byte(`"sql":"b"`), []byte(`"sql":"x"`), 1) }, ""},
 			"an earlier hole":   {func(b []byte) []byte { clear(b[synced-20 : synced+20]); return b }, ""},
 			"an earlier ending": {func(b []byte) []byte { return b[:synced-1] }, ""},
@@ -150,6 +159,73 @@ func TestJournalMendsHolesAndHidesNoOtherDamage(t *testing.T) {
 			} else if c.want != "" && (err != nil || story(t, after) != c.want) {
 				t.Errorf("%s: Open gave %v, or the log is not %q", name, err, c.want)
 			}
+		}
+	})
+}
+
+// A record that is too large for the journal waits for the file's sync, which a power failure can cut short.
+func TestHoleAfterTheJournalEndsTheFileOnlyIfAPowerFailureCanHaveLeftIt(t *testing.T) {
+	for _, c := range []struct {
+		name, want string
+		journaled  bool
+		signed     bool
+		holeEnd    int
+	}{
+		{name: "after the journal's lines", want: "a:ok", journaled: true, holeEnd: 8 * sector},
+		{name: "with an empty journal", want: "", holeEnd: 8 * sector},
+		{name: "within a sector", want: logfile.Edited, journaled: true, holeEnd: 8*sector - 1},
+		{name: "under a checkpoint", want: logfile.Edited, journaled: true, signed: true, holeEnd: 8 * sector},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			dir, after := t.TempDir(), t.TempDir()
+			log := open(t, dir, audit.Options{})
+			if c.journaled {
+				call(log, "a")
+			}
+			call(log, strings.Repeat("x", logfile.MaxJournaled))
+			if c.signed {
+				time.Sleep(2 * time.Second)
+				synctest.Wait()
+			}
+			check(t, os.CopyFS(after, os.DirFS(dir)))
+			damaged := stored(after)
+			clear(damaged[7*sector : c.holeEnd])
+			check(t, os.WriteFile(files(after)[0].Path, damaged, 0o600))
+
+			summary, _ := evidence.Verify(after)
+			if c.want == logfile.Edited {
+				if _, err := audit.Open(after, audit.Options{}); err == nil || summary.Damage == nil || summary.Damage.Kind != c.want || !bytes.Equal(stored(after), damaged) {
+					t.Errorf("%s: found %v; Open gave %v, or changed the log", c.name, summary.Damage, err)
+				}
+				return
+			}
+			check(t, open(t, after, audit.Options{}).Close())
+			noted, torn := eventsOf(after, "recovered"), len(damaged)-int(files(after)[0].Size)
+			if summary.Damage != nil || summary.TornBytes != torn || story(t, after) != c.want || len(noted) != 1 || noted[0].Details["torn_bytes"] != strconv.Itoa(torn) {
+				t.Errorf("%s: verification gave %+v, and the next start noted %v", c.name, summary, noted)
+			}
+		})
+	}
+}
+
+func TestJournalDoesNotExcuseTheLossOfSignedRecords(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir, after := t.TempDir(), t.TempDir()
+		log := open(t, dir, audit.Options{})
+		earlier := must(logfile.Snap(dir)).Checkpoint
+		call(log, "damning")
+		time.Sleep(2 * time.Second)
+		synctest.Wait()
+		check(t, os.CopyFS(after, os.DirFS(dir)))
+		check(t, os.WriteFile(files(after)[0].Path, bytes.Replace(stored(after), []byte("damning"), make([]byte, 7), 1), 0o600))
+		if summary, _ := evidence.Verify(after); summary.Damage == nil || summary.Damage.Record != 2 {
+			t.Errorf("found %v", summary.Damage)
+		}
+		snapshot := must(logfile.Snap(after))
+		scan := evidence.Scan{Trust: logfile.Trust{Checkpoint: snapshot.Checkpoint}}
+		snapshot.Checkpoint = earlier
+		if summary := must(scan.Run(t.Context(), snapshot)); summary.Damage == nil || summary.Damage.Record != 2 {
+			t.Errorf("with the checkpoint kept elsewhere, found %v", summary.Damage)
 		}
 	})
 }

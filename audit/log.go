@@ -125,7 +125,8 @@ func (l *Log) Intend(intent Intent) (Receipt, error) {
 }
 
 // Finish records how an allowed call ended. Readers see it at once, or when the sync that is under way
-// ends, and it is synced with the next batch. While the log is failing, outcomes are held in memory. A refusal's receipt is ignored.
+// ends, and it is synced with the next batch. While the log is failing, outcomes are held in memory.
+// A refusal's receipt is ignored.
 func (l *Log) Finish(receipt Receipt, outcome Outcome) {
 	if !receipt.allowed {
 		return

@@ -27,6 +27,8 @@ type File struct {
 	Size  int64
 	// Journaled is set by Snap for the last file. Size and every Reader count it as part of the file.
 	Journaled Copy
+	// tornAt, unless zero, is the start of a line in which a power failure has left a hole.
+	tornAt int64
 }
 
 // A Snapshot is a log as it stood at one moment. A gateway may go on writing to it.
@@ -47,7 +49,8 @@ func Snap(stateDir string) (*Snapshot, error) {
 	s.PublicKey = strings.TrimSpace(s.PublicKey)
 	s.Files, listErr = List(s.Dir)
 	if len(s.Files) > 0 {
-		listErr = s.Files[len(s.Files)-1].mend(s.Dir)
+		published, _ := s.Published() // a bad one is for verification to report
+		listErr = s.Files[len(s.Files)-1].mend(s.Dir, published.Size)
 	}
 	for _, err := range []error{listErr, checkpointErr, keyErr} {
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -140,7 +143,8 @@ type Position struct {
 type Line struct {
 	Position
 	Bytes []byte
-	// Torn is set if the file ends before the newline.
+	// Torn is set if the file ends before the newline, or a power failure has left a hole in the line.
+	// Bytes is then all the rest of the file.
 	Torn bool
 }
 
@@ -169,7 +173,11 @@ func (r *Reader) Next() (Line, error) {
 			r.file = file
 			r.lines.in.Reset(current.Journaled.over(file, r.at.Offset, current.Size))
 		}
-		text, torn, err := r.lines.Next()
+		next := r.lines.Next
+		if current.tornAt > 0 && r.at.Offset == current.tornAt {
+			next = r.lines.rest
+		}
+		text, torn, err := next()
 		if err == nil {
 			line := Line{Position: r.at, Bytes: text, Torn: torn}
 			r.at.Offset += int64(len(text)) + 1
@@ -223,4 +231,12 @@ func (l *Lines) Next() (line []byte, torn bool, err error) {
 		return line, true, nil
 	}
 	return nil, false, err
+}
+
+// rest returns all that is left as one torn line.
+func (l *Lines) rest() (line []byte, torn bool, err error) {
+	if line, err = io.ReadAll(l.in); err == nil && len(line) == 0 {
+		err = io.EOF
+	}
+	return line, true, err
 }

@@ -173,10 +173,20 @@ func (v *Verifier) Check(line Line) (Head, bool) {
 		v.damagedHere(Inserted, "record %d appears here again", head.Seq)
 	case head.Is(KindFile) != (v.line == 1) || v.line == 1 && head.Seq != v.files[v.file].First:
 		v.damagedHere(Edited, "the file does not begin where its name and its first record say")
+	case v.lostAfterSync(head.Seq):
+		v.damagedHere(Truncated, "the file has lost this record after it was synced there, and only the journal holds it")
 	default:
 		v.accept(&head, line.Bytes)
 	}
 	return head, ok
+}
+
+// lostAfterSync reports whether the journal stands in for a record that no power failure can have
+// taken, since a checkpoint is published only when its records are synced in their files. To pass that
+// would let anyone hide signed records from the tools that read only those files.
+func (v *Verifier) lostAfterSync(seq int64) bool {
+	held := &v.files[v.file].Journaled
+	return held.Lost > 0 && held.FirstLost == seq && slices.ContainsFunc(v.awaited, func(a awaited) bool { return a.Size > seq })
 }
 
 func (v *Verifier) enter(file int) {
