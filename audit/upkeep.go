@@ -2,6 +2,7 @@ package audit
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -123,10 +124,14 @@ func (l *Log) expire() error {
 		"files":           strconv.Itoa(expired),
 		"older_than":      cutoff,
 	}}
-	if _, err := l.record(event.appendTo(nil)); err != nil {
+	seq, err := l.record(event.appendTo(nil))
+	if err != nil {
 		return err
 	}
 	filed := l.flush(true, new(chore))
+	if filed.Size() <= seq {
+		return errors.New("the record of the removal could not be signed, so nothing was removed")
+	}
 	if err := l.publish(&filed); err != nil {
 		return err
 	}

@@ -2,6 +2,10 @@ package audit
 
 import (
 	"errors"
+	"os"
+	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -36,6 +40,33 @@ func TestAShippedLogWithNoCursorLosesNothingToRetention(t *testing.T) {
 		files, err := logfile.List(log.dir)
 		if kept := len(files) == run+1; err != nil || kept != shipped {
 			t.Fatalf("start %d, shipped %t: %d files, %v", run, shipped, len(files), err)
+		}
+	}
+}
+
+// The journal has the record of the removal, but a checkpoint covers only what the file has.
+func TestRetentionRemovesNothingUntilThatIsSigned(t *testing.T) {
+	dir := t.TempDir()
+	for _, failing := range []bool{false, true} {
+		var stopped atomic.Bool
+		log, err := Open(dir, Options{Sync: func(file *os.File) error {
+			if failing && strings.HasSuffix(file.Name(), ".jsonl") && stopped.Load() {
+				return syscall.EIO
+			}
+			return nil
+		}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		log.stop()
+		stopped.Store(true)
+		log.Configure(false, time.Nanosecond, false)
+		err = log.expire()
+		if files, _ := logfile.List(log.dir); failing && (err == nil || len(files) != 2) {
+			t.Errorf("%d files are left, with %v", len(files), err)
+		}
+		if err := log.Close(); err != nil {
+			t.Fatal(err)
 		}
 	}
 }
