@@ -117,6 +117,7 @@ var statementsByRule = map[classify.Rule]string{
 		SELECT set_config($1, 'on', false)
 		SELECT set_config('jit'::varchar(1), 'on', false)
 		SELECT set_config('jit', 'on', $1)
+		SELECT set_config('DateStyle', 'SQL', false), set_config('datestyle', 'DMY', true)
 		SELECT set_config('jit', 'o' || 'n', false)
 		SELECT set_config('search_path', '"a', false)
 		SELECT set_config('jit', 'on', false) WHERE false

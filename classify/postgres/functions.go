@@ -1,6 +1,9 @@
 package postgres
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // harmlessVolatile lists the built-in VOLATILE functions that change nothing. Every other VOLATILE
 // function is refused.
@@ -17,6 +20,8 @@ var harmlessVolatile = wordSet(`
 	pg_blocking_pids pg_safe_snapshot_blocking_pids pg_lock_status pg_jit_available pg_notification_queue_usage
 	pg_xact_status txid_status pg_xact_commit_timestamp pg_last_committed_xact
 ` +
+	// AT TIME ZONE calls this one, which has a VOLATILE overload before version 15.
+	`timezone ` +
 	// Pools call this one. It can release only the session's own locks, and none can be taken.
 	`pg_advisory_unlock_all`)
 
@@ -54,12 +59,38 @@ var closedExtensions = wordSet(`
 	pgrouting postgis_topology postgis_tiger_geocoder
 `)
 
-// tableReaders are the functions of other extensions that take a table's name as text.
-var tableReaders = wordSet(`
+// textRunners are the functions of other extensions that take a table's name or an SQL expression as
+// text. Most are written in C, so their bodies do not show it.
+var textRunners = wordSet(`
 	st_estimatedextent st_estimated_extent st_findextent st_find_extent
 	_postgis_stats _postgis_selectivity _postgis_join_selectivity _postgis_index_extent
-	standardize_address dbms_xplan_display
+	addgeometrycolumn st_fromflatgeobuftotable
+	st_mapalgebra _st_mapalgebra st_mapalgebraexpr
+	standardize_address debug_standardize_address dbms_xplan_display
 `)
+
+// harmlessInExtension lists, by extension, the functions that are allowed whatever they declare.
+var harmlessInExtension = map[string]map[string]bool{
+	"pgcrypto": wordSet("gen_random_uuid"), // it wraps the built-in
+	// These only compute, and are VOLATILE by default or because they draw random numbers.
+	"postgis":        wordSet("st_clusterkmeans st_generatepoints st_symmetricdifference"),
+	"postgis_raster": wordSet("st_rotation st_setbandnodatavalue st_setvalue"),
+	// These overload PostGIS's own, so refusing them would refuse ST_SRID(geom). They take no text, and
+	// read only a topology, as the implicit cast from topogeometry does.
+	"postgis_topology": wordSet("equals geometry geometrytype st_geometrytype st_simplify st_srid"),
+}
+
+// The OIDs of text, and of the types that name a function.
+const textType, regproc, regprocedure = 25, 24, 2202
+
+// reaches reports whether an extension's function can run SQL text, read a table by name, call a
+// function that it is given, or reach outside.
+func reaches(f *Function) bool {
+	// Many raster functions have an overload that starts with the names of a table and a column.
+	ofRasterTable := f.Extension == "postgis_raster" && len(f.Arguments) > 1 && f.Arguments[0] == textType && f.Arguments[1] == textType
+	return f.Reaches || closedExtensions[f.Extension] || textRunners[f.Name] || ofRasterTable ||
+		slices.Contains(f.Arguments, regproc) || slices.Contains(f.Arguments, regprocedure)
+}
 
 // catalogSets are the set-returning functions whose rows come from the catalog, or from a column of it.
 var catalogSets = wordSet("unnest generate_subscripts _pg_expandarray aclexplode")
@@ -80,9 +111,11 @@ func objection(f *Function) string {
 		return ""
 	case f.Extension == "":
 		return "is defined in this database, and the gateway cannot see what it does"
-	case closedExtensions[f.Extension] || tableReaders[f.Name] || f.Reaches:
+	case harmlessInExtension[f.Extension][f.Name]:
+		return ""
+	case reaches(f):
 		return "belongs to extension " + f.Extension + " and can run SQL text, read tables by name or reach outside"
-	case f.Volatile && (f.Extension != "pgcrypto" || f.Name != "gen_random_uuid"): // that one wraps the built-in
+	case f.Volatile:
 		return "belongs to extension " + f.Extension + " and may have side effects"
 	default:
 		return ""

@@ -220,6 +220,13 @@ func (j *judge) setConfig(n syntax.Node) classify.Statement {
 			j.refuse(call, classify.RuleSetting, "%s", setConfigAdvice)
 		}
 	}
+	// A value for DateStyle can be partial, and the server reports only what the last one came to.
+	dateStyle := func(local bool) bool {
+		return slices.ContainsFunc(statement.Settings, func(s classify.Setting) bool { return s.Name == "datestyle" && s.Local == local })
+	}
+	if dateStyle(true) && dateStyle(false) {
+		j.refuse(nil, classify.RuleSetting, "DateStyle is set both for the session and for the transaction; use a SELECT for each")
+	}
 	return statement
 }
 
