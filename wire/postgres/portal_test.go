@@ -93,6 +93,35 @@ func TestACursorThatLostRowsToATimeoutDoesNotGoOn(t *testing.T) {
 	client.want(queries("MOVE c", "SELECT 1"), "ERROR 57014", "ready T", "row", "done", "ready T")
 }
 
+func TestACursorThatLostRowsToACancelDoesNotGoOn(t *testing.T) {
+	client := connectRaw(t, testgate.Start(t, testgate.Setup{Server: dbtest.On(t, testdb.Postgres15), Limits: "max_bytes: 1GiB"}).URL())
+	client.play(queries("BEGIN", "DECLARE c CURSOR FOR SELECT g, repeat('x', 20000) FROM generate_series(1, 2000) g", "SAVEPOINT s"))
+	client.Send(queries("FETCH 1500 c")[0])
+	if err := client.Flush(); err != nil {
+		t.Fatal(err)
+	}
+	client.line() // the server has moved the cursor, and has more to send than the sockets hold
+	client.cancel()
+	for line := client.line(); !strings.HasPrefix(line, "ready"); line = client.line() {
+		if strings.HasPrefix(line, "done") {
+			t.Fatal("the fetch was not cancelled")
+		}
+	}
+	client.want(queries("ROLLBACK TO s", "MOVE c"), "done", "ready T", "ERROR 57014 at 0: selectgate: timeout: an earlier fetch", "ready T")
+}
+
+// asyncpg's fetchrow and JDBC's setMaxRows leave the unnamed portal suspended, and never come back to it.
+func TestASuspendedUnnamedPortalDoesNotEndAnIdleSession(t *testing.T) {
+	dbtest.Each(t, classify.Postgres, func(t *testing.T, server *testdb.Server) {
+		client := connectRaw(t, testgate.Start(t, testgate.Setup{Server: server, Limits: "idle_in_transaction_timeout: 300ms"}).URL())
+		client.want(slices.Concat(queries("BEGIN"), script{&parse{Query: "TABLE orders"}, &bind{}, &execute{MaxRows: 1}}, syncs),
+			"done", "ready T", "row", `{"Type":"PortalSuspended"`, "ready T")
+		dbtest.Exec(t, server, "shop", "BEGIN; LOCK TABLE orders; ROLLBACK") // waits for the release
+		client.want(script{&execute{}, syncs[0]}, "ERROR 57014 at 0: selectgate: timeout: the rest of this result is gone", "ready T")
+		client.want(queries("SELECT 1"), "row", "done", "ready T")
+	})
+}
+
 func TestRowsAreNeverRecordedUnderAPrepare(t *testing.T) {
 	open := testgate.Setup{Server: dbtest.On(t, testdb.Postgres15)}
 	closed := open

@@ -3,6 +3,7 @@ package postgres_test
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"maps"
 	"net"
 	"slices"
@@ -29,6 +30,7 @@ type raw struct {
 	*pgproto3.Frontend
 	// statuses are the parameter statuses as they stand, and shown as play last gave them.
 	statuses, shown map[string]string
+	key             pgproto3.CancelRequest
 }
 
 func connectRaw(t *testing.T, url string) *raw {
@@ -45,7 +47,25 @@ func connectRaw(t *testing.T, url string) *raw {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = taken.Conn.Close() })
-	return &raw{t, taken.Conn, pgproto3.NewFrontend(taken.Conn, taken.Conn), taken.ParameterStatuses, maps.Clone(taken.ParameterStatuses)}
+	return &raw{
+		t, taken.Conn, pgproto3.NewFrontend(taken.Conn, taken.Conn), taken.ParameterStatuses, maps.Clone(taken.ParameterStatuses),
+		pgproto3.CancelRequest{ProcessID: taken.PID, SecretKey: taken.SecretKey},
+	}
+}
+
+// cancel sends a cancel request, and waits until it has been taken.
+func (r *raw) cancel() {
+	r.t.Helper()
+	socket, err := new(net.Dialer).DialContext(r.t.Context(), "tcp", r.socket.RemoteAddr().String())
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	defer socket.Close()
+	request, _ := r.key.Encode(nil)
+	if _, err := socket.Write(request); err != nil {
+		r.t.Fatal(err)
+	}
+	_, _ = io.Copy(io.Discard, socket)
 }
 
 type script []pgproto3.FrontendMessage

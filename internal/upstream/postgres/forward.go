@@ -32,7 +32,9 @@ func (c *Conn) forward(j *job) error {
 	x := exchange{ends: j.messages.Last && !c.tx.block && j.judged.Kind != classify.SetConfig, send: r.send, read: r.read}
 	err := c.exchange(j.run, &x)
 	if refusal, ok := errors.AsType[*classify.Refusal](err); ok {
-		r.abandon(refusal)
+		r.abandon(refusal.Rule)
+	} else if errors.Is(err, upstream.ErrCancelled) { // ROLLBACK TO can bring the transaction back
+		r.abandon(classify.RuleTimeout)
 	}
 	if x.completed && r.execute && x.ends && j.judged.Kind == classify.Declare && j.offset == 0 {
 		// The server saw the gateway's transaction block, where the client has none.
@@ -57,6 +59,9 @@ func (c *Conn) clear(j *job) error {
 	}
 	if err := c.connect(j.run); err != nil {
 		return err
+	}
+	if j.portal != nil && j.portal.result.Closed { // it has gone with the server's transaction since it was looked up
+		return c.errNoPortal(j.messages.Portal)
 	}
 	if err := c.checkLexing(); err != nil {
 		return err
@@ -95,8 +100,13 @@ func (c *Conn) readyObjects(j *job) error {
 		}
 	}
 	switch name, executes := j.judged.Name, j.messages.Execute; {
+	case j.judged.Kind == classify.Execute && j.portal != nil && j.portal.started:
+		// The server has the rows, and needs the statement no more.
 	case j.judged.Kind == classify.Execute:
 		prepared := c.statements[name]
+		if prepared == nil && !j.messages.Bind && !executes { // it can still be prepared in time
+			return nil
+		}
 		if prepared == nil {
 			return errNoStatement(name)
 		}

@@ -129,6 +129,7 @@ func (c *Conn) ClosePortal(name string) {
 	if p := c.portals[name]; p != nil && forwarded(p.judged.Kind) && c.link != nil && name != "" {
 		c.closeOnServer('P', name)
 	}
+	c.tx.cut = c.tx.cut && name != ""
 	c.forgetPortal(name)
 }
 
@@ -153,6 +154,18 @@ func errNoStatement(name string) error {
 		return pgwire.Errorf("26000", "unnamed prepared statement does not exist")
 	}
 	return pgwire.Errorf("26000", `prepared statement "%s" does not exist`, name)
+}
+
+// errNoPortal gives the error for a portal that the session does not have, or no longer has.
+func (c *Conn) errNoPortal(name string) error {
+	switch {
+	case c.tx.lost:
+		return errLost
+	case c.tx.cut && name == "":
+		return errCut
+	default:
+		return c.noted(pgwire.Errorf("34000", `portal "%s" does not exist`, name))
+	}
 }
 
 func errStatementExists(name string) error {

@@ -273,7 +273,7 @@ const (
 
 // abandon tidies up after an exchange that the gateway stopped. The client's transaction goes on, and
 // the server may have done more than the replies that were read have told.
-func (r *relay) abandon(cause *classify.Refusal) {
+func (r *relay) abandon(rule classify.Rule) {
 	if m := r.messages; r.conn.link == r.link {
 		if m.Parse && r.statement.link == nil {
 			r.link.addClose('S', m.Statement)
@@ -283,7 +283,7 @@ func (r *relay) abandon(cause *classify.Refusal) {
 		}
 	}
 	if result := r.result(); r.execute && result.Overflow == nil {
-		result.Overflow = classify.Refuse(cause.Rule, "an earlier fetch from this cursor was stopped, so the next would skip rows; close it and open it again")
+		result.Overflow = classify.Refuse(rule, "an earlier fetch from this cursor was stopped, so the next would skip rows; close it and open it again")
 	}
 }
 

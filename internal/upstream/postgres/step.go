@@ -40,10 +40,8 @@ func (c *Conn) Resolve(messages *pgwire.Step) (*Step, error) {
 			return nil, c.noted(errNoStatement(messages.Statement))
 		}
 	default:
-		if step.portal = c.portals[messages.Portal]; step.portal == nil && c.tx.lost {
-			return nil, errLost
-		} else if step.portal == nil {
-			return nil, c.noted(pgwire.Errorf("34000", `portal "%s" does not exist`, messages.Portal))
+		if step.portal = c.portals[messages.Portal]; step.portal == nil {
+			return nil, c.errNoPortal(messages.Portal)
 		}
 		step.session = step.portal.session
 		return step, nil

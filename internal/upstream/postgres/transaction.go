@@ -29,6 +29,8 @@ type transaction struct {
 	queried bool
 	// timeoutsMoved is set once the server's timeouts may differ from the login's.
 	timeoutsMoved bool
+	// cut is set if the unnamed portal still had rows when the server's transaction went.
+	cut bool
 }
 
 type savepoint struct {
@@ -42,6 +44,9 @@ func savepointName(depth int) string { return "selectgate_" + strconv.Itoa(depth
 
 var errLost = classify.Refuse(classify.RuleUpstream,
 	"the connection to the database was interrupted, and this transaction's snapshot or cursors went with it; send ROLLBACK and start again")
+
+var errCut = classify.Refuse(classify.RuleTimeout,
+	"the rest of this result is gone, since its transaction was idle or open for too long, or was interrupted; run the query again, and fetch without long pauses")
 
 // change records a change of setting that has been made.
 func (tx *transaction) change(setting classify.Setting) {
@@ -136,12 +141,15 @@ func (c *Conn) Release() bool {
 
 // resumable reports whether a new transaction on the server would serve the client as well as this
 // one. Under READ COMMITTED each statement has a snapshot of its own, so only open cursors matter.
+//
+// The unnamed portal is not one of those. Drivers leave it suspended whenever they want only the first
+// rows (asyncpg's fetchrow, JDBC's setMaxRows), and one that does come back for more gets errCut.
 func (c *Conn) resumable() bool {
 	if c.tx.failed && len(c.tx.savepoints) == 0 {
 		return true // all that it can do is end
 	}
-	for _, p := range c.portals {
-		if p.open || p.declared {
+	for name, p := range c.portals {
+		if p.open && (name != "" || !p.started) || p.declared {
 			return false
 		}
 	}
@@ -161,5 +169,8 @@ func (c *Conn) isolation() string {
 
 func (c *Conn) forgetServerTransaction() {
 	c.tx.began, c.tx.queried, c.tx.timeoutsMoved = time.Time{}, false, false
+	if p := c.portals[""]; p != nil && p.open {
+		c.tx.cut = true
+	}
 	c.dropPortals(0)
 }
