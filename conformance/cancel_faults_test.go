@@ -80,6 +80,18 @@ func (f *trial) wantStopped(call *pending, outcome string) {
 	}
 }
 
+// liftTimeout takes back a session's own timeout, to which that statement is itself still subject.
+func (f *trial) liftTimeout(conn *sql.Conn) {
+	f.t.Helper()
+	dbtest.Eventually(f.t, "the timeout to be lifted", func() bool {
+		_, err := conn.ExecContext(f.t.Context(), setTimeout(f.server, 0))
+		if err != nil && outcomeOf(err) != "timeout" {
+			f.t.Fatal(err)
+		}
+		return err == nil
+	})
+}
+
 // The gateway stops three calls, each for another reason. Its cancels are held up on their way to the
 // server until those calls have ended and the next are running.
 func TestGatewaysLateCancelHitsNoOtherCall(t *testing.T) {
@@ -114,7 +126,7 @@ func TestGatewaysLateCancelHitsNoOtherCall(t *testing.T) {
 		f.wantStopped(timedOut, "timeout")
 		f.wantStopped(capped, "overflow")
 
-		mustExec(t, impatient, setTimeout(server, 0))
+		f.liftTimeout(impatient)
 		next := []*pending{stile.enter(cancelling), stile.enter(impatient), stile.enter(overflowing), stile.enter(f.bystander)}
 		cancels.lift()
 		dbtest.Eventually(t, "the server to act on the cancels", func() bool { return delivered.Load() == held.Load() })

@@ -8,6 +8,8 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"runtime/pprof"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -40,9 +42,24 @@ func serveAsChild(path string) error {
 		runtime.GC() // what is in a sync.Pool outlives the first
 		var memory runtime.MemStats
 		runtime.ReadMemStats(&memory)
-		fmt.Println(memory.HeapAlloc, runtime.NumGoroutine())
+		fmt.Println(memory.HeapAlloc, countGoroutines())
 	}
 	return gateway.Close()
+}
+
+// countGoroutines leaves out one that comes and goes with the machine's load. When a write seems slow,
+// pgconn starts a reader, which can then wait on the catalog's idle connection until its next use.
+func countGoroutines() int {
+	var profile strings.Builder
+	_ = pprof.Lookup("goroutine").WriteTo(&profile, 1) // a Builder never fails
+	var count int
+	if _, err := fmt.Sscanf(profile.String(), "goroutine profile: total %d", &count); err != nil {
+		panic(err)
+	}
+	if strings.Contains(profile.String(), "(*BGReader).bgRead") {
+		count--
+	}
+	return count
 }
 
 // A child is a gateway that runs as a process, until it is killed or its test ends.

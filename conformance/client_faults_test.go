@@ -18,6 +18,7 @@ import (
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/evidence"
+	"github.com/selectgate/selectgate/internal/evidence/logfile"
 	"github.com/selectgate/selectgate/internal/mysqlwire"
 	"github.com/selectgate/selectgate/internal/testdb"
 	"github.com/selectgate/selectgate/internal/testdb/dbtest"
@@ -122,7 +123,7 @@ func TestClientThatStopsReadingIsTimedOut(t *testing.T) {
 		f := startTrial(t, testgate.Setup{Server: server, Limits: ample + "statement_timeout: 3s, max_bytes: 4GiB, max_running: 1"})
 		client, mark := connectRaw(t, f.Gateway), f.mark()
 		client.pipeline("SELECT " + streamed + "repeat('x', 100000) AS " + mark + " FROM " + endless)
-		awaitRunning(t, server, mark, true)
+		dbtest.Eventually(t, "the statement to reach the server", func() bool { return f.ran(mark) })
 		f.wantOthersGoOn()
 		if call := f.Call(t, mark); call.Outcome != "timeout" {
 			t.Errorf("recorded as %+v", call)
@@ -155,12 +156,16 @@ func TestClientThatLeavesStopsTheServer(t *testing.T) {
 }
 
 // trickle passes a stream on a byte at a time, with a gap in which the gateway can read each by itself.
+// The middle of a long piece, which is a TLS key, gets no gaps: on a busy machine each can last
+// milliseconds, and they would add up to the time that a login may take.
 func trickle(to net.Conn, piece []byte, _ <-chan struct{}) error {
 	for i := range piece {
 		if _, err := to.Write(piece[i : i+1]); err != nil {
 			return err
 		}
-		time.Sleep(50 * time.Microsecond)
+		if i < 128 || len(piece)-i < 32 {
+			time.Sleep(50 * time.Microsecond)
+		}
 	}
 	return nil
 }
@@ -217,6 +222,9 @@ func TestClientThatPipelinesWithoutEnd(t *testing.T) {
 		if err := client.Conn.(interface{ SetReadBuffer(int) error }).SetReadBuffer(256 << 10); err != nil {
 			t.Fatal(err)
 		}
+		// The log keeps its buffer, which grows with the pace of the calls. This takes it to about its full size.
+		wantRows(t, f.bystander, 1, "SELECT 1 /* "+strings.Repeat("x", logfile.MaxJournaled-100)+" */")
+		f.wantOthersGoOn()
 		before, _ := gateway.holds(t)
 		// Either the questions or the answers below come to several times this.
 		const most = 1 << 20
@@ -251,9 +259,10 @@ func TestClientThatPipelinesWithoutEnd(t *testing.T) {
 
 		_ = client.Close()
 		gateway.awaitGoroutines(t, idle)
+		runs := ran() // first, since a record comes before its run
 		recorded := slices.DeleteFunc(f.Calls(t), func(call evidence.Call) bool { return !strings.Contains(call.SQL, mark) })
-		if len(recorded) < max(ran(), answers) {
-			t.Errorf("the server ran the statement %d times, and the log has it %d times", ran(), len(recorded))
+		if len(recorded) < max(runs, answers) {
+			t.Errorf("the server ran the statement %d times, and the log has it %d times", runs, len(recorded))
 		}
 		f.awaitService()
 	})
@@ -276,7 +285,11 @@ func TestThousandsOfConnectionsThatNeverLogIn(t *testing.T) {
 		f, gateway := startChildTrial(t, testgate.Setup{Server: server})
 		_, idle := gateway.holds(t)
 		crowd := make([]net.Conn, 2500)
+		var timeUp time.Time // for the first of the newest thousand
 		for i := range crowd {
+			if i == len(crowd)-1024 {
+				timeUp = time.Now().Add(10 * time.Second)
+			}
 			socket, err := new(net.Dialer).DialContext(t.Context(), "tcp", f.Addr)
 			if err != nil {
 				t.Fatal(err)
@@ -292,9 +305,10 @@ func TestThousandsOfConnectionsThatNeverLogIn(t *testing.T) {
 		prompt := f.Conn(t)
 		wantRows(t, prompt, 30, orders(f.mark()))
 		// The oldest are pushed out while the newest, about a thousand, still have time to log in.
+		// A busy machine may be too slow to see that; package wire tests it on a false clock.
 		dbtest.Eventually(t, "the oldest to be pushed out", func() bool {
 			_, goroutines := gateway.holds(t)
-			return idle+1000 < goroutines && goroutines < idle+1100
+			return goroutines < idle+1100 && (idle+1000 < goroutines || time.Now().After(timeUp))
 		})
 
 		// The last never falls silent, which gains it no time.

@@ -133,6 +133,9 @@ func TestConnectionThatStallsOrDiesInMidRow(t *testing.T) {
 		var survivors []*sql.Conn
 		for i, c := range cases {
 			conn, mark := f.Conn(t), f.mark()
+			if c.outcome != "timeout" {
+				conn = f.otherConn() // which has all the time that it needs
+			}
 			cases[i].call = f.begin(conn, mark, wideRows(mark, c.width, c.word))
 			// PostgreSQL's rows are streamed if they are wider than a buffer, and no error can follow half of one.
 			if c.width > 32<<10 && f.Dialect == classify.Postgres {
@@ -197,7 +200,7 @@ func TestDatabaseThatIgnoresACancel(t *testing.T) {
 		}
 		stile.open()
 		f.wantWhole(bystanding)
-		mustExec(t, impatient, setTimeout(server, 0))
+		f.liftTimeout(impatient)
 		for _, conn := range []*sql.Conn{cancelling, overflowing, impatient} {
 			wantRows(t, conn, 30, orders(f.mark()))
 		}

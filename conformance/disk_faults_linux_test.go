@@ -19,7 +19,7 @@ func TestFullDiskRefusesCallsUntilSpaceIsFreed(t *testing.T) {
 		if err := os.Mkdir(g.StateDir, 0o700); err != nil {
 			t.Fatal(err)
 		}
-		if err := unix.Mount("tmpfs", g.StateDir, "tmpfs", 0, "size=32m,mode=700"); err != nil {
+		if err := unix.Mount("tmpfs", g.StateDir, "tmpfs", 0, "size=32m,nr_inodes=64,mode=700"); err != nil {
 			t.Skipf("mounting a small disk: %v; TestFilesThatCannotGrowRefuseCallsUntilTheyCan needs no privilege", err)
 		}
 		t.Cleanup(func() {
@@ -32,10 +32,15 @@ func TestFullDiskRefusesCallsUntilSpaceIsFreed(t *testing.T) {
 	})
 }
 
-// fill takes all the space of a folder's disk, until free is called.
+// fill takes all the space of a folder's disk, until free is called. It takes the inodes too, since the
+// log frees the journal's space as it retries, and that can be enough to serve a call or two.
 func fill(t *testing.T, dir string) (free func()) {
 	t.Helper()
-	ballast, err := os.Create(filepath.Join(dir, "ballast"))
+	dir = filepath.Join(dir, "ballast")
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		t.Fatal(err)
+	}
+	ballast, err := os.CreateTemp(dir, "")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -43,11 +48,15 @@ func fill(t *testing.T, dir string) (free func()) {
 	for block := make([]byte, 1<<20); err == nil; {
 		_, err = ballast.Write(block)
 	}
-	if !errors.Is(err, syscall.ENOSPC) {
-		t.Fatal(err)
+	var inodeErr error
+	for inodeErr == nil {
+		_, inodeErr = os.MkdirTemp(dir, "")
+	}
+	if !errors.Is(err, syscall.ENOSPC) || !errors.Is(inodeErr, syscall.ENOSPC) {
+		t.Fatal(err, inodeErr)
 	}
 	return func() {
-		if err := os.Remove(ballast.Name()); err != nil {
+		if err := os.RemoveAll(dir); err != nil {
 			t.Fatal(err)
 		}
 	}
