@@ -15,11 +15,11 @@ demo: build
 	@scripts/install-servers demo
 	bin/selectgate demo
 
-# Each package starts database servers of its own and waits much of the time, so three run at once on any machine.
+# Each package starts database servers of its own and waits much of the time, so four run at once on any machine.
 test:
 	@scripts/install-servers test
 	@scripts/install-clients --missing
-	go test -p 3 -timeout 30m $(TESTFLAGS) ./...
+	go test -p 4 -timeout 30m $(TESTFLAGS) ./...
 
 # BENCHFLAGS is added to the benchmark's flags, as in: make bench BENCHFLAGS='-only Point -soak 1m'
 bench: build
