@@ -60,6 +60,7 @@ func TestRefusalsNameTheirRule(t *testing.T) {
 			"SELEC 1", "SELECT", "SELECT 1 +", "SELECT 1--#", "SET @a = 1--#", "SELECT (1", "SELECT 1)", "SELECT 'a", "SELECT 1 /* a", "SELECT a::int", "SELECT \xff", "SELECT `\xff`",
 			"SELECT abs 1.e(1)", "SELECT * FROM .t", "SELECT a.b.c(1)", "SELECT 1 LIMIT a", "SELECT CAST(1 AS nope)", "SELECT * FROM t AS OF TIMESTAMP 'a'",
 			"SELECT 'a' ILIKE 'b'", "SET", "SET @a", "SET @a =", "USE", "BEGIN 1", "SHOW", "SHOW TABLES WHERE", "EXPLAIN", "SET STATEMENT FOR SELECT 1",
+			"SELECT {sleep(1)}", "SELECT {`fn` 1}", "SELECT {}", "SELECT {SELECT 1}", "SELECT * FROM {secrets t}",
 		},
 	} {
 		for _, text := range texts {

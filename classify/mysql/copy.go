@@ -65,6 +65,10 @@ var (
 	setOperators = setOf("UNION EXCEPT INTERSECT ALL DISTINCT")
 )
 
+// odbcEscapes open ODBC's {fn expression}, {d 'date'} and {oj join}. The servers skip any other name
+// in that place, so that {f(1)} would read as a call to a person and not be one.
+var odbcEscapes = setOf("FN D T TS OJ")
+
 // introducers name the character set of the literal that follows. They do not change how it is lexed.
 var introducers = setOf(`_ARMSCII8 _ASCII _BIG5 _BINARY _CP1250 _CP1251 _CP1256 _CP1257 _CP850 _CP852 _CP866 _CP932 _DEC8
 	_EUCJPMS _EUCKR _GB18030 _GB2312 _GBK _GEOSTD8 _GREEK _HEBREW _HP8 _KEYBCS2 _KOI8R _KOI8U _LATIN1 _LATIN2 _LATIN5
@@ -178,8 +182,8 @@ func (c *copier) symbol(ts *tokens, previous lex.Token) {
 	whole := (*ts)[:ts.after(0)]
 	*ts = (*ts)[len(whole):]
 	switch key := whole[0].Key; {
-	case key == "{": // ODBC's {fn expression}, {d 'date'} and {oj join}
-		c.expect(whole[1].IsName() && whole[1].Key != "SELECT", whole[1:])
+	case key == "{":
+		c.expect(odbcEscapes[whole[1].Key], whole[1:])
 		if c.refusal == nil {
 			c.group(whole[2 : len(whole)-1])
 		}
