@@ -89,9 +89,6 @@ func (s *Session) start(ctx context.Context, connect connector) error {
 	return err
 }
 
-// ID returns the session's id, as the audit log has it.
-func (s *Session) ID() string { return s.actor.Session }
-
 // Agent returns the name of the session's agent.
 func (s *Session) Agent() string { return s.actor.Agent }
 
