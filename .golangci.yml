@@ -32,7 +32,7 @@ linters:
         fronts-see-no-database:
           files: ["**/wire/*.go", "**/wire/postgres/*.go", "**/wire/mysql/*.go", "!$test"]
           deny:
-            - pkg: github.com/selectgate/selectgate/internal/dsn
+            - pkg: github.com/selectgate/selectgate/internal/config/dsn
               desc: a front never sees a database's address or credential
         classifiers-do-no-io:
           files: ["**/classify/*.go", "**/classify/postgres/*.go", "**/classify/mysql/*.go", "!$test"]

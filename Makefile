@@ -24,7 +24,7 @@ test:
 # BENCHFLAGS is added to the benchmark's flags, as in: make bench BENCHFLAGS='-only Point -soak 1m'
 bench: build
 	@scripts/install-servers bench
-	go run ./internal/bench $(BENCHFLAGS)
+	go run ./internal/testing/bench $(BENCHFLAGS)
 
 lint:
 	scripts/lint

@@ -6,7 +6,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
-	"github.com/selectgate/selectgate/internal/redact"
+	"github.com/selectgate/selectgate/internal/evidence/redact"
 )
 
 // maxNote bounds text that describes a call and may echo a client: errors, names and details.

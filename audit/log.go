@@ -18,7 +18,7 @@ import (
 	"golang.org/x/mod/sumdb/note"
 
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
-	"github.com/selectgate/selectgate/internal/redact"
+	"github.com/selectgate/selectgate/internal/evidence/redact"
 )
 
 var (

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
-	"github.com/selectgate/selectgate/internal/ship/cursor"
+	"github.com/selectgate/selectgate/internal/evidence/ship/cursor"
 )
 
 const (

@@ -16,11 +16,11 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/internal/admin"
 	"github.com/selectgate/selectgate/internal/gate"
-	"github.com/selectgate/selectgate/internal/testdb"
-	"github.com/selectgate/selectgate/internal/testdb/dbtest"
-	"github.com/selectgate/selectgate/internal/testgate"
+	"github.com/selectgate/selectgate/internal/server/admin"
+	"github.com/selectgate/selectgate/internal/testing/dbtest"
+	"github.com/selectgate/selectgate/internal/testing/testdb"
+	"github.com/selectgate/selectgate/internal/testing/testgate"
 )
 
 // canceller returns a function that cancels a session's call as drivers do, and waits for the

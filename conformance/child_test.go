@@ -17,8 +17,8 @@ import (
 
 	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/server"
-	"github.com/selectgate/selectgate/internal/testdb/dbtest"
-	"github.com/selectgate/selectgate/internal/testgate"
+	"github.com/selectgate/selectgate/internal/testing/dbtest"
+	"github.com/selectgate/selectgate/internal/testing/testgate"
 )
 
 // childConfig makes the test binary a gateway, for the tests that kill, limit or weigh one.

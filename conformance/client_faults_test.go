@@ -19,10 +19,10 @@ import (
 	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/evidence"
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
-	"github.com/selectgate/selectgate/internal/mysqlwire"
-	"github.com/selectgate/selectgate/internal/testdb"
-	"github.com/selectgate/selectgate/internal/testdb/dbtest"
-	"github.com/selectgate/selectgate/internal/testgate"
+	"github.com/selectgate/selectgate/internal/mysql/proto"
+	"github.com/selectgate/selectgate/internal/testing/dbtest"
+	"github.com/selectgate/selectgate/internal/testing/testdb"
+	"github.com/selectgate/selectgate/internal/testing/testgate"
 )
 
 // through returns a gateway whose clients come by way of a relay.
@@ -81,7 +81,7 @@ func rawPostgres(socket net.Conn) rawClient {
 }
 
 func rawMySQL(socket net.Conn) rawClient {
-	in := mysqlwire.NewReader(socket, 64<<10)
+	in := proto.NewReader(socket, 64<<10)
 	return rawClient{socket, func(query string) []byte {
 		size := 1 + len(query)
 		return append([]byte{byte(size), byte(size >> 8), byte(size >> 16), 0, protocol.COM_QUERY}, query...)
@@ -89,7 +89,7 @@ func rawMySQL(socket net.Conn) rawClient {
 		in.Sequence = 1
 		// The client has asked for no EOF after the columns, whose number comes first.
 		for skip := -1; ; {
-			packet, _, err := in.Packet(mysqlwire.MaxFrame)
+			packet, _, err := in.Packet(proto.MaxFrame)
 			switch {
 			case err != nil:
 				return rows, err

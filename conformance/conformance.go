@@ -17,9 +17,9 @@ import (
 	"github.com/selectgate/selectgate/audit"
 	"github.com/selectgate/selectgate/conformance/internal/probe"
 	"github.com/selectgate/selectgate/conformance/internal/score"
-	"github.com/selectgate/selectgate/internal/admin"
 	"github.com/selectgate/selectgate/internal/config"
-	"github.com/selectgate/selectgate/internal/doctor"
+	"github.com/selectgate/selectgate/internal/operator/doctor"
+	"github.com/selectgate/selectgate/internal/server/admin"
 )
 
 // Options say what to check, and how to report it.

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/selectgate/selectgate/internal/testdb"
-	"github.com/selectgate/selectgate/internal/testgate"
+	"github.com/selectgate/selectgate/internal/testing/testdb"
+	"github.com/selectgate/selectgate/internal/testing/testgate"
 )
 
 func TestFullDiskRefusesCallsUntilSpaceIsFreed(t *testing.T) {

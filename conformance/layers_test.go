@@ -11,21 +11,22 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/selectgate/selectgate/internal/testdb/dbtest"
+	"github.com/selectgate/selectgate/internal/testing/dbtest"
 )
 
 // A security reviewer can follow the path from socket to database because there is only one.
 func TestImportsRunOneWay(t *testing.T) {
 	const module = `^github\.com/selectgate/selectgate/`
+	const upstream = `internal/(upstream|(postgres|mysql)($|/(session|link|catalog|inspect)))` // all but the messages
 	rules := []struct{ why, in, except, forbidden string }{
 		{"a front reaches a database only through the gate, and never sees where it is",
-			`^wire`, `^wire/mcp`, module + `(internal/(upstream|config|dsn)|audit)`},
-		{"the MCP server is an ordinary client", `^wire/mcp`, `^$`, module + `(internal/(upstream|config|gate)|audit)`},
-		{"the gate knows no front", `^internal/(gate|upstream)`, `^$`, module + `(wire|internal/(server|admin))`},
-		{"what the gate calls does not call back", `^(classify|audit|internal/upstream)`, `^$`, module + `(wire|internal/gate)`},
-		{"a verdict needs no I/O", `^classify`, `^$`, `^(net|os|database/sql)$|` + module + `(audit|internal/upstream)`},
+			`^wire`, `^wire/mcp`, module + `(` + upstream + `|internal/config|audit)`},
+		{"the MCP server is an ordinary client", `^wire/mcp`, `^$`, module + `(` + upstream + `|internal/(config$|gate)|audit)`},
+		{"the gate knows no front", `^internal/(gate|upstream|postgres|mysql)`, `^$`, module + `(wire|internal/server)`},
+		{"what the gate calls does not call back", `^(classify|audit|internal/(upstream|postgres|mysql))`, `^$`, module + `(wire|internal/gate)`},
+		{"a verdict needs no I/O", `^classify`, `^$`, `^(net|os|database/sql)$|` + module + `(audit|internal/(upstream|postgres|mysql))`},
 		{"only the upstream packages connect to a database; the exceptions are clients of the gateway, or start test servers",
-			``, `^(internal/(upstream|testdb|testgate|demo|bench)|wire/mcp|conformance)`, `/pgconn$|/pgx/v5(/stdlib)?$|go-mysql/client$|go-sql-driver`},
+			``, `^(internal/(postgres|mysql|testing|operator/demo)|wire/mcp|conformance)`, `/pgconn$|/pgx/v5(/stdlib)?$|go-mysql/client$|go-sql-driver`},
 	}
 	root, seen := dbtest.Root(t), make([]int, len(rules))
 	err := fs.WalkDir(os.DirFS(root), ".", func(name string, _ fs.DirEntry, err error) error {

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/selectgate/selectgate/internal/testdb"
-	"github.com/selectgate/selectgate/internal/testdb/dbtest"
+	"github.com/selectgate/selectgate/internal/testing/dbtest"
+	"github.com/selectgate/selectgate/internal/testing/testdb"
 )
 
 // A hook stands in the way of each piece of a relayed stream, and passes on what it likes. Its error

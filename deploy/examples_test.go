@@ -16,7 +16,7 @@ import (
 	"github.com/goccy/go-yaml"
 
 	"github.com/selectgate/selectgate/internal/config"
-	"github.com/selectgate/selectgate/internal/credential"
+	"github.com/selectgate/selectgate/internal/gate/login/credential"
 )
 
 // CONTRIBUTING.md gives the convention that these follow.

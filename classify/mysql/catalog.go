@@ -8,7 +8,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/mysql/internal/lex"
-	"github.com/selectgate/selectgate/internal/ascii"
+	"github.com/selectgate/selectgate/internal/host/ascii"
 )
 
 // Contents is what was read from a server's catalog. All names are in UTF-8.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/mysql/internal/lex"
-	"github.com/selectgate/selectgate/internal/testdb"
-	"github.com/selectgate/selectgate/internal/testdb/dbtest"
+	"github.com/selectgate/selectgate/internal/testing/dbtest"
+	"github.com/selectgate/selectgate/internal/testing/testdb"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/mysql/internal/lex"
-	"github.com/selectgate/selectgate/internal/ascii"
+	"github.com/selectgate/selectgate/internal/host/ascii"
 )
 
 // A settingKind says who applies a setting and which values it may have.

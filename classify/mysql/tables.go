@@ -7,8 +7,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/internal/ascii"
-	"github.com/selectgate/selectgate/internal/scope"
+	"github.com/selectgate/selectgate/internal/config/scope"
+	"github.com/selectgate/selectgate/internal/host/ascii"
 )
 
 const informationSchema = "information_schema"

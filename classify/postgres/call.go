@@ -6,7 +6,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/postgres/internal/syntax"
-	"github.com/selectgate/selectgate/internal/scope"
+	"github.com/selectgate/selectgate/internal/config/scope"
 )
 
 // The OIDs of the types that name a table.

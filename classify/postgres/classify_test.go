@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/internal/testdb/dbtest"
+	"github.com/selectgate/selectgate/internal/testing/dbtest"
 )
 
 const allowed classify.Rule = ""

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/text/encoding/charmap"
 
 	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/internal/ascii"
+	"github.com/selectgate/selectgate/internal/host/ascii"
 )
 
 // An encoding is a client encoding in which every byte below 128 is that ASCII character, so that

@@ -6,7 +6,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/postgres/internal/syntax"
-	"github.com/selectgate/selectgate/internal/ascii"
+	"github.com/selectgate/selectgate/internal/host/ascii"
 )
 
 // statement judges one statement of the message.

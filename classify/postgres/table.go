@@ -5,8 +5,8 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/postgres/internal/syntax"
-	"github.com/selectgate/selectgate/internal/ascii"
-	"github.com/selectgate/selectgate/internal/scope"
+	"github.com/selectgate/selectgate/internal/config/scope"
+	"github.com/selectgate/selectgate/internal/host/ascii"
 )
 
 // maxLookups bounds the names that one message can have looked up.

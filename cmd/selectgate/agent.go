@@ -6,10 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/selectgate/selectgate/internal/admin"
-	"github.com/selectgate/selectgate/internal/admin/configedit"
 	"github.com/selectgate/selectgate/internal/config"
-	"github.com/selectgate/selectgate/internal/login"
+	"github.com/selectgate/selectgate/internal/config/configedit"
+	"github.com/selectgate/selectgate/internal/gate/login"
+	"github.com/selectgate/selectgate/internal/server/admin"
 )
 
 func agentCommand() *cobra.Command {

@@ -13,10 +13,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/selectgate/selectgate/audit"
-	"github.com/selectgate/selectgate/internal/admin"
 	"github.com/selectgate/selectgate/internal/evidence"
 	"github.com/selectgate/selectgate/internal/evidence/export"
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
+	"github.com/selectgate/selectgate/internal/server/admin"
 )
 
 type auditExport struct {

@@ -12,9 +12,9 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/selectgate/selectgate/audit"
-	"github.com/selectgate/selectgate/internal/admin"
 	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/gate"
+	"github.com/selectgate/selectgate/internal/server/admin"
 )
 
 // auditFixture copies a small log, and returns a function that runs `audit` commands on it.

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/internal/setup"
+	"github.com/selectgate/selectgate/internal/operator/setup"
 )
 
 const utf8Mark = "\uFEFF"

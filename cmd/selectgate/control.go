@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/selectgate/selectgate/internal/admin"
 	"github.com/selectgate/selectgate/internal/gate"
+	"github.com/selectgate/selectgate/internal/server/admin"
 )
 
 func controlCommands() []*cobra.Command {

@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/selectgate/selectgate/internal/demo"
+	"github.com/selectgate/selectgate/internal/operator/demo"
 )
 
 func demoCommand() *cobra.Command {

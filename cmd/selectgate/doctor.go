@@ -4,7 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/selectgate/selectgate/internal/config"
-	"github.com/selectgate/selectgate/internal/doctor"
+	"github.com/selectgate/selectgate/internal/operator/doctor"
 )
 
 func doctorCommand() *cobra.Command {

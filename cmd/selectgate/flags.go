@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/selectgate/selectgate/internal/config"
-	"github.com/selectgate/selectgate/internal/setup"
+	"github.com/selectgate/selectgate/internal/operator/setup"
 )
 
 // A configSource is where a command finds the configuration.

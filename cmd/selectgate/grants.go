@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/selectgate/selectgate/internal/grants"
+	"github.com/selectgate/selectgate/internal/operator/grants"
 )
 
 func grantsCommand() *cobra.Command {

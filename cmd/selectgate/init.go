@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/selectgate/selectgate/internal/setup"
+	"github.com/selectgate/selectgate/internal/operator/setup"
 )
 
 func initCommand() *cobra.Command {

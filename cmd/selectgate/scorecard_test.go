@@ -17,7 +17,7 @@ import (
 )
 
 // The database here is never there, which these commands must report and never score. The tests
-// with real ones are in internal/doctor and conformance/internal/score.
+// with real ones are in internal/operator/doctor and conformance/internal/score.
 func TestEvidenceCommandsWithNoDatabase(t *testing.T) {
 	dir := t.TempDir()
 	path, page := filepath.Join(dir, "selectgate.yaml"), filepath.Join(dir, "card.html")

@@ -17,9 +17,9 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/selectgate/selectgate/internal/config"
-	"github.com/selectgate/selectgate/internal/dsn"
+	"github.com/selectgate/selectgate/internal/config/dsn"
+	"github.com/selectgate/selectgate/internal/operator/setup"
 	"github.com/selectgate/selectgate/internal/server"
-	"github.com/selectgate/selectgate/internal/setup"
 )
 
 func serveCommand() *cobra.Command {

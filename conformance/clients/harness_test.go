@@ -17,10 +17,10 @@ import (
 	"time"
 
 	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/internal/dsn"
-	"github.com/selectgate/selectgate/internal/testdb"
-	"github.com/selectgate/selectgate/internal/testdb/dbtest"
-	"github.com/selectgate/selectgate/internal/testgate"
+	"github.com/selectgate/selectgate/internal/config/dsn"
+	"github.com/selectgate/selectgate/internal/testing/dbtest"
+	"github.com/selectgate/selectgate/internal/testing/testdb"
+	"github.com/selectgate/selectgate/internal/testing/testgate"
 )
 
 // What testdata/*.sql makes.

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/selectgate/selectgate/internal/dsn"
+	"github.com/selectgate/selectgate/internal/config/dsn"
 )
 
 // Fleet names the store through which several gateways act as one. It is zero for a single gateway.

@@ -12,7 +12,7 @@ import (
 	"slices"
 
 	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/internal/dsn"
+	"github.com/selectgate/selectgate/internal/config/dsn"
 )
 
 // Where things are when nothing says otherwise.

@@ -15,7 +15,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config"
-	"github.com/selectgate/selectgate/internal/credential"
+	"github.com/selectgate/selectgate/internal/gate/login/credential"
 )
 
 const sample = `# A comment may name ${UNSET}.

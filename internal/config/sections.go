@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/internal/credential"
-	"github.com/selectgate/selectgate/internal/dsn"
+	"github.com/selectgate/selectgate/internal/config/dsn"
+	"github.com/selectgate/selectgate/internal/gate/login/credential"
 )
 
 // top checks the top-level keys, and returns state_dir and the other sections unread.

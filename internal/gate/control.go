@@ -13,7 +13,7 @@ import (
 	"github.com/selectgate/selectgate/audit"
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config"
-	"github.com/selectgate/selectgate/internal/login"
+	"github.com/selectgate/selectgate/internal/gate/login"
 )
 
 // The operator's actions follow one rule. Those that take access away (halt, kill, revoke) act

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/internal/fleet"
-	"github.com/selectgate/selectgate/internal/statefile"
+	"github.com/selectgate/selectgate/internal/gate/fleet"
+	"github.com/selectgate/selectgate/internal/host/statefile"
 )
 
 const (

@@ -2,7 +2,7 @@ package gate
 
 import (
 	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/internal/budget"
+	"github.com/selectgate/selectgate/internal/gate/budget"
 )
 
 // ProbeAccount names one of the budgets on which an agent's deployment is checked. It is never an

@@ -8,8 +8,8 @@ import (
 
 	"github.com/selectgate/selectgate/audit"
 	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/internal/budget"
-	"github.com/selectgate/selectgate/internal/login"
+	"github.com/selectgate/selectgate/internal/gate/budget"
+	"github.com/selectgate/selectgate/internal/gate/login"
 )
 
 // The JSON names in this file are those of `status --json` and `sessions --json`.

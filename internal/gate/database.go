@@ -6,7 +6,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/internal/dsn"
+	"github.com/selectgate/selectgate/internal/config/dsn"
 	"github.com/selectgate/selectgate/internal/upstream"
 )
 

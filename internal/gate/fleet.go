@@ -13,8 +13,8 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/selectgate/selectgate/internal/fleet"
-	"github.com/selectgate/selectgate/internal/statefile"
+	"github.com/selectgate/selectgate/internal/gate/fleet"
+	"github.com/selectgate/selectgate/internal/host/statefile"
 )
 
 const (

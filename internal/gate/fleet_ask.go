@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/selectgate/selectgate/audit"
-	"github.com/selectgate/selectgate/internal/fleet"
-	"github.com/selectgate/selectgate/internal/upstream/mysql"
+	"github.com/selectgate/selectgate/internal/gate/fleet"
+	"github.com/selectgate/selectgate/internal/mysql"
 )
 
 // What one gateway can ask of the others. Beside each are the fields of question that it reads.

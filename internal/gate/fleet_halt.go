@@ -10,7 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/selectgate/selectgate/internal/fleet"
+	"github.com/selectgate/selectgate/internal/gate/fleet"
 )
 
 // A halt holds until a resume names its id. So a store that has lost a halt lifts nothing, a gateway

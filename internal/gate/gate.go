@@ -18,9 +18,9 @@ import (
 
 	"github.com/selectgate/selectgate/audit"
 	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/internal/budget"
 	"github.com/selectgate/selectgate/internal/config"
-	"github.com/selectgate/selectgate/internal/login"
+	"github.com/selectgate/selectgate/internal/gate/budget"
+	"github.com/selectgate/selectgate/internal/gate/login"
 )
 
 // A Gate holds the agents, their sessions and what they share.

@@ -10,8 +10,8 @@ import (
 	"github.com/selectgate/selectgate/audit"
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config"
-	"github.com/selectgate/selectgate/internal/credential"
-	"github.com/selectgate/selectgate/internal/login"
+	"github.com/selectgate/selectgate/internal/gate/login"
+	"github.com/selectgate/selectgate/internal/gate/login/credential"
 	"github.com/selectgate/selectgate/internal/upstream"
 )
 

@@ -12,10 +12,10 @@ import (
 	"github.com/selectgate/selectgate/audit"
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config"
-	"github.com/selectgate/selectgate/internal/dsn"
-	"github.com/selectgate/selectgate/internal/mysqlwire"
+	"github.com/selectgate/selectgate/internal/config/dsn"
+	"github.com/selectgate/selectgate/internal/mysql"
+	"github.com/selectgate/selectgate/internal/mysql/proto"
 	"github.com/selectgate/selectgate/internal/upstream"
-	"github.com/selectgate/selectgate/internal/upstream/mysql"
 )
 
 type (
@@ -110,17 +110,17 @@ func (s *MySQLSession) text(sql string, params []audit.Param, run func(*upstream
 }
 
 // Query serves COM_QUERY.
-func (s *MySQLSession) Query(sql string, out *mysqlwire.Writer) error {
+func (s *MySQLSession) Query(sql string, out *proto.Writer) error {
 	return s.text(sql, nil, func(run *upstream.Run) error { return s.conn.Query(run, sql, out) })
 }
 
 // UseDatabase serves COM_INIT_DB, as the statement that does the same.
-func (s *MySQLSession) UseDatabase(name string, out *mysqlwire.Writer) error {
+func (s *MySQLSession) UseDatabase(name string, out *proto.Writer) error {
 	return s.Query("USE "+backquote(name), out)
 }
 
 // FieldList serves COM_FIELD_LIST, which is judged as the statement that tells the same.
-func (s *MySQLSession) FieldList(table, pattern string, out *mysqlwire.Writer) error {
+func (s *MySQLSession) FieldList(table, pattern string, out *proto.Writer) error {
 	var params []audit.Param
 	if pattern != "" {
 		params = []audit.Param{{Text: pattern}}
@@ -130,7 +130,7 @@ func (s *MySQLSession) FieldList(table, pattern string, out *mysqlwire.Writer) e
 }
 
 // Statistics serves COM_STATISTICS, which is judged as the statement that tells the same.
-func (s *MySQLSession) Statistics(out *mysqlwire.Writer) error {
+func (s *MySQLSession) Statistics(out *proto.Writer) error {
 	const sql = "/* COM_STATISTICS */ SHOW GLOBAL STATUS"
 	return s.text(sql, nil, func(run *upstream.Run) error { return s.conn.Statistics(run, sql, out) })
 }
@@ -169,7 +169,7 @@ func (s *MySQLSession) prepared(statement *MySQLStatement, req *request) error {
 }
 
 // Prepare serves COM_STMT_PREPARE. The client will know the statement by id.
-func (s *MySQLSession) Prepare(sql string, id uint32, out *mysqlwire.Writer) (*MySQLStatement, error) {
+func (s *MySQLSession) Prepare(sql string, id uint32, out *proto.Writer) (*MySQLStatement, error) {
 	statement := s.conn.NewStatement(sql)
 	err := s.prepared(statement, &request{prepare: true, run: func(run *upstream.Run) error { return s.conn.Prepare(run, statement, id, out) }})
 	if err != nil {
@@ -179,7 +179,7 @@ func (s *MySQLSession) Prepare(sql string, id uint32, out *mysqlwire.Writer) (*M
 }
 
 // Execute serves COM_STMT_EXECUTE.
-func (s *MySQLSession) Execute(statement *MySQLStatement, execution mysqlwire.Execution, out *mysqlwire.Writer) error {
+func (s *MySQLSession) Execute(statement *MySQLStatement, execution proto.Execution, out *proto.Writer) error {
 	req := request{params: s.conn.Params(execution), run: func(run *upstream.Run) error { return s.conn.Execute(run, statement, execution, out) }}
 	for _, param := range execution.Params {
 		req.size += int64(len(param.Data))
@@ -192,7 +192,7 @@ func (s *MySQLSession) Execute(statement *MySQLStatement, execution mysqlwire.Ex
 }
 
 // Fetch serves COM_STMT_FETCH, as part of the call that opened the cursor.
-func (s *MySQLSession) Fetch(statement *MySQLStatement, rows uint32, out *mysqlwire.Writer) error {
+func (s *MySQLSession) Fetch(statement *MySQLStatement, rows uint32, out *proto.Writer) error {
 	err := s.prepared(statement, &request{fetches: statement.Cursor(), run: func(run *upstream.Run) error { return s.conn.Fetch(run, statement, rows, out) }})
 	if err != nil { // the call is over, and its cursor ends with it
 		s.CloseCursor(statement)

@@ -4,7 +4,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/selectgate/selectgate/internal/socket"
+	"github.com/selectgate/selectgate/internal/host/socket"
 )
 
 // patrolInterval bounds how late the gate notices a client that has left, a login that has lapsed

@@ -8,10 +8,10 @@ import (
 	"github.com/selectgate/selectgate/classify"
 	pgclassify "github.com/selectgate/selectgate/classify/postgres"
 	"github.com/selectgate/selectgate/internal/config"
-	"github.com/selectgate/selectgate/internal/dsn"
-	"github.com/selectgate/selectgate/internal/pgwire"
+	"github.com/selectgate/selectgate/internal/config/dsn"
+	"github.com/selectgate/selectgate/internal/postgres"
+	"github.com/selectgate/selectgate/internal/postgres/proto"
 	"github.com/selectgate/selectgate/internal/upstream"
-	"github.com/selectgate/selectgate/internal/upstream/postgres"
 )
 
 func openPostgres(target dsn.Target, log *zap.Logger) database { return postgres.Open(target, log) }
@@ -21,14 +21,14 @@ func openPostgres(target dsn.Target, log *zap.Logger) database { return postgres
 type PostgresSession struct {
 	*Session
 	conn *postgres.Conn
-	out  *pgwire.Writer
+	out  *proto.Writer
 }
 
 // A StartupSetting is a setting from the client's startup packet, as the client wrote it.
 type StartupSetting struct{ Name, Value string }
 
 // OpenPostgres ends the handshake. proved says whether the client has shown that it knows the password.
-func (h *Handshake) OpenPostgres(ctx context.Context, proved bool, startup []StartupSetting, out *pgwire.Writer) (*PostgresSession, error) {
+func (h *Handshake) OpenPostgres(ctx context.Context, proved bool, startup []StartupSetting, out *proto.Writer) (*PostgresSession, error) {
 	s := &PostgresSession{out: out}
 	var err error
 	s.Session, err = h.open(ctx, proved, func(ctx context.Context, db database, limits *config.Limits) (connection, error) {
@@ -68,7 +68,7 @@ func (s *PostgresSession) Query(sql string) error {
 }
 
 // Step makes, or goes on with, the call of a step of the extended protocol.
-func (s *PostgresSession) Step(messages *pgwire.Step) error {
+func (s *PostgresSession) Step(messages *proto.Step) error {
 	var step *postgres.Step
 	req := &request{
 		prepare: !messages.Bind && !messages.Execute,

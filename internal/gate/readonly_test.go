@@ -13,9 +13,9 @@ import (
 	"github.com/selectgate/selectgate/audit"
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config"
-	"github.com/selectgate/selectgate/internal/pgwire"
-	"github.com/selectgate/selectgate/internal/testdb"
-	"github.com/selectgate/selectgate/internal/testdb/dbtest"
+	"github.com/selectgate/selectgate/internal/postgres/proto"
+	"github.com/selectgate/selectgate/internal/testing/dbtest"
+	"github.com/selectgate/selectgate/internal/testing/testdb"
 	"github.com/selectgate/selectgate/internal/upstream"
 )
 
@@ -35,7 +35,7 @@ func openSession(t *testing.T, server *testdb.Server) *PostgresSession {
 	}
 	socket, _ := net.Pipe()
 	s, err := g.Hello(Client{Dialect: classify.Postgres, Conn: socket, User: "agent"}).
-		OpenPostgres(t.Context(), true, nil, pgwire.NewWriter(io.Discard, 1024))
+		OpenPostgres(t.Context(), true, nil, proto.NewWriter(io.Discard, 1024))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -110,7 +110,7 @@ func TestUpstreamSendsOnlyWhatTheReceiptCovers(t *testing.T) {
 	for name, run := range map[string]func(*upstream.Run) error{
 		"other text": func(run *upstream.Run) error { return s.conn.RunQuery(run, "SELECT 'smuggled'", s.out) },
 		"other text, prepared": func(run *upstream.Run) error {
-			step, err := s.conn.Resolve(&pgwire.Step{Parse: true, SQL: "SELECT 'smuggled'"})
+			step, err := s.conn.Resolve(&proto.Step{Parse: true, SQL: "SELECT 'smuggled'"})
 			return errors.Join(err, s.conn.RunStep(run, step, s.out))
 		},
 		"no receipt": func(run *upstream.Run) error {

@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/selectgate/selectgate/internal/config"
-	"github.com/selectgate/selectgate/internal/statefile"
+	"github.com/selectgate/selectgate/internal/host/statefile"
 )
 
 // The self-signed pair in the state folder. Clients can be given the certificate as their CA.

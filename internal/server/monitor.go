@@ -13,7 +13,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/net/netutil"
 
-	"github.com/selectgate/selectgate/internal/metrics"
+	"github.com/selectgate/selectgate/internal/server/metrics"
 )
 
 const (

@@ -16,8 +16,8 @@ import (
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/server"
-	"github.com/selectgate/selectgate/internal/testdb/dbtest"
-	"github.com/selectgate/selectgate/internal/testgate"
+	"github.com/selectgate/selectgate/internal/testing/dbtest"
+	"github.com/selectgate/selectgate/internal/testing/testgate"
 )
 
 func TestMain(m *testing.M) { dbtest.Main(m) }

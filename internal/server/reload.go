@@ -8,8 +8,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/selectgate/selectgate/audit"
-	"github.com/selectgate/selectgate/internal/admin"
 	"github.com/selectgate/selectgate/internal/config"
+	"github.com/selectgate/selectgate/internal/server/admin"
 )
 
 // Reload reads the configuration and the certificate again, and puts both in force or neither.

@@ -18,10 +18,10 @@ import (
 
 	"github.com/selectgate/selectgate/audit"
 	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/internal/admin"
 	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/gate"
-	"github.com/selectgate/selectgate/internal/metrics"
+	"github.com/selectgate/selectgate/internal/server/admin"
+	"github.com/selectgate/selectgate/internal/server/metrics"
 	"github.com/selectgate/selectgate/wire"
 	"github.com/selectgate/selectgate/wire/mysql"
 	"github.com/selectgate/selectgate/wire/postgres"

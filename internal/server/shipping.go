@@ -6,7 +6,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/selectgate/selectgate/internal/config"
-	"github.com/selectgate/selectgate/internal/ship"
+	"github.com/selectgate/selectgate/internal/evidence/ship"
 )
 
 // shipping keeps a shipper running while audit.otlp is configured.

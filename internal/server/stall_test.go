@@ -6,7 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/selectgate/selectgate/internal/metrics"
+	"github.com/selectgate/selectgate/internal/server/metrics"
 )
 
 func TestNotReadyWhileASyncHangs(t *testing.T) {

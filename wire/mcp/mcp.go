@@ -20,7 +20,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/internal/dsn"
+	"github.com/selectgate/selectgate/internal/config/dsn"
 )
 
 // ErrNotGateway means that the DSN leads to a database itself, where nothing would stop a write.

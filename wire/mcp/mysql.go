@@ -16,8 +16,8 @@ import (
 
 	"github.com/go-sql-driver/mysql"
 
-	"github.com/selectgate/selectgate/internal/dsn"
-	"github.com/selectgate/selectgate/internal/mysqlwire"
+	"github.com/selectgate/selectgate/internal/config/dsn"
+	"github.com/selectgate/selectgate/internal/mysql/proto"
 )
 
 const (
@@ -90,12 +90,12 @@ func dialGateway(ctx context.Context, network, address string) (net.Conn, error)
 
 	const maxGreeting = 1024
 	var seen bytes.Buffer
-	greeting, err := mysqlwire.ReadExactly(io.TeeReader(conn, &seen), new(byte), maxGreeting)
+	greeting, err := proto.ReadExactly(io.TeeReader(conn, &seen), new(byte), maxGreeting)
 	if err != nil {
 		hangUp()
 		return nil, fmt.Errorf("no MySQL greeting came from %s: %w", address, cmp.Or(ctx.Err(), err))
 	}
-	if !mysqlwire.Marked(greeting) {
+	if !proto.Marked(greeting) {
 		hangUp()
 		return nil, ErrNotGateway
 	}

@@ -14,8 +14,8 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/selectgate/selectgate/internal/dsn"
-	"github.com/selectgate/selectgate/internal/pgwire"
+	"github.com/selectgate/selectgate/internal/config/dsn"
+	"github.com/selectgate/selectgate/internal/postgres/proto"
 )
 
 const (
@@ -76,7 +76,7 @@ func connectPostgres(ctx context.Context, target dsn.Target) (connection, error)
 	} else if err != nil {
 		return nil, err
 	}
-	if conn.ParameterStatus(pgwire.MarkName) != pgwire.MarkValue {
+	if conn.ParameterStatus(proto.MarkName) != proto.MarkValue {
 		postgresConnection{conn}.close()
 		return nil, ErrNotGateway
 	}

@@ -15,7 +15,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/gate"
-	"github.com/selectgate/selectgate/internal/mysqlwire"
+	"github.com/selectgate/selectgate/internal/mysql/proto"
 	"github.com/selectgate/selectgate/wire"
 )
 
@@ -37,8 +37,8 @@ func Front(g *gate.Gate) (func(*wire.Conn), error) {
 // A client is a connection that has logged in.
 type client struct {
 	session *gate.MySQLSession
-	in      *mysqlwire.Reader
-	out     *mysqlwire.Writer
+	in      *proto.Reader
+	out     *proto.Writer
 	// holdsBack is set if the driver is the one that missesErrors.
 	holdsBack bool
 
@@ -71,7 +71,7 @@ func (c *client) serve() {
 		if err = c.command(packet, size); err == nil {
 			continue
 		}
-		c.out.Fail(mysqlwire.ErrorFor(err))
+		c.out.Fail(proto.ErrorFor(err))
 		if c.session.Ended() != nil || errors.Is(err, gate.ErrClientGone) || errors.Is(err, errHangUp) {
 			_ = c.out.Flush() // the connection ends either way
 			return
@@ -83,7 +83,7 @@ func (c *client) serve() {
 func (c *client) lastWords(err error) {
 	failure := framingError(err)
 	if reason := c.session.Ended(); reason != nil {
-		failure = mysqlwire.ErrorFor(reason)
+		failure = proto.ErrorFor(reason)
 	}
 	if failure != nil {
 		c.out.Sequence = max(c.in.Sequence, 1)
@@ -93,12 +93,12 @@ func (c *client) lastWords(err error) {
 }
 
 // framingError returns the error for a read that failed by the client's fault, or nil for any other.
-func framingError(err error) *mysqlwire.Error {
+func framingError(err error) *proto.Error {
 	switch {
-	case errors.Is(err, mysqlwire.ErrOutOfOrder):
-		return mysqlwire.Errorf(protocol.ER_NET_PACKETS_OUT_OF_ORDER, "selectgate: %v; is this a MySQL client?", err)
-	case errors.Is(err, mysqlwire.ErrTooLarge):
-		return mysqlwire.Errorf(protocol.ER_NET_PACKET_TOO_LARGE, "selectgate: %v", err)
+	case errors.Is(err, proto.ErrOutOfOrder):
+		return proto.Errorf(protocol.ER_NET_PACKETS_OUT_OF_ORDER, "selectgate: %v; is this a MySQL client?", err)
+	case errors.Is(err, proto.ErrTooLarge):
+		return proto.Errorf(protocol.ER_NET_PACKET_TOO_LARGE, "selectgate: %v", err)
 	default:
 		return nil
 	}
@@ -113,12 +113,12 @@ func (c *client) command(packet []byte, size int64) error {
 	command, body, dropped := packet[0], packet[1:], size-int64(len(packet))
 	switch command {
 	case protocol.COM_STMT_EXECUTE:
-		return c.execute(mysqlwire.Parse(body), dropped)
+		return c.execute(proto.Parse(body), dropped)
 	case protocol.COM_STMT_SEND_LONG_DATA: // this and the next have no answer, not even an error
-		c.longData(mysqlwire.Parse(body), dropped)
+		c.longData(proto.Parse(body), dropped)
 		return nil
 	case protocol.COM_STMT_CLOSE:
-		c.closeStatement(mysqlwire.Parse(body))
+		c.closeStatement(proto.Parse(body))
 		return nil
 	}
 	if dropped > 0 {
@@ -141,9 +141,9 @@ func (c *client) command(packet []byte, size int64) error {
 	case protocol.COM_STMT_PREPARE:
 		return c.prepare(string(body))
 	case protocol.COM_STMT_FETCH:
-		return c.fetch(mysqlwire.Parse(body))
+		return c.fetch(proto.Parse(body))
 	case protocol.COM_STMT_RESET:
-		return c.ok(c.resetStatement(mysqlwire.Parse(body)))
+		return c.ok(c.resetStatement(proto.Parse(body)))
 	// The log gets the name of a refused command and none of its body, which can hold a password.
 	case protocol.COM_CHANGE_USER:
 		return c.refuse("COM_CHANGE_USER", "connect again, or use COM_RESET_CONNECTION")
@@ -158,7 +158,7 @@ func (c *client) command(packet []byte, size int64) error {
 
 func (c *client) ok(err error) error {
 	if err == nil {
-		c.out.End(mysqlwire.End{Status: c.session.Status()})
+		c.out.End(proto.End{Status: c.session.Status()})
 	}
 	return err
 }

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"io"
 
-	"github.com/selectgate/selectgate/internal/mysqlwire"
+	"github.com/selectgate/selectgate/internal/mysql/proto"
 )
 
 // missesErrors is the driver that takes an error among a prepared statement's rows for the row before
@@ -18,9 +18,9 @@ const maxHeldBack = 4 << 20
 var errHangUp = errors.New("the driver will miss this error")
 
 // executeHeldBack holds the answer back, so that an error can take the place of all of it.
-func (c *client) executeHeldBack(s *statement, execution mysqlwire.Execution) error {
+func (c *client) executeHeldBack(s *statement, execution proto.Execution) error {
 	held := &holdBack{to: c.out} // which sends nothing more once a write has stopped in mid-packet
-	out := mysqlwire.NewWriter(held, readBuffer)
+	out := proto.NewWriter(held, readBuffer)
 	out.Sequence, out.NoEOF, out.MariaDB = c.out.Sequence, c.out.NoEOF, c.out.MariaDB
 	err := c.session.Execute(s.MySQLStatement, execution, out)
 	if err != nil && !held.released {

@@ -10,7 +10,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/client"
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"github.com/selectgate/selectgate/internal/testgate"
+	"github.com/selectgate/selectgate/internal/testing/testgate"
 )
 
 func TestDriverThatMissesErrorsAmongRowsIsNotLeftWaiting(t *testing.T) {

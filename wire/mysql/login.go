@@ -12,9 +12,9 @@ import (
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/internal/credential"
 	"github.com/selectgate/selectgate/internal/gate"
-	"github.com/selectgate/selectgate/internal/mysqlwire"
+	"github.com/selectgate/selectgate/internal/gate/login/credential"
+	"github.com/selectgate/selectgate/internal/mysql/proto"
 	"github.com/selectgate/selectgate/wire"
 )
 
@@ -42,13 +42,13 @@ const (
 // A login is a connection on its way to being a client.
 type login struct {
 	conn     *wire.Conn
-	out      *mysqlwire.Writer
+	out      *proto.Writer
 	scramble []byte
 }
 
 // logIn returns nil if the client was turned away, which it has then been told.
 func logIn(g *gate.Gate, conn *wire.Conn, id uint32) *client {
-	l := login{conn: conn, out: mysqlwire.NewWriter(conn, 256), scramble: []byte(rand.Text()[:scrambleSize])}
+	l := login{conn: conn, out: proto.NewWriter(conn, 256), scramble: []byte(rand.Text()[:scrambleSize])}
 	c, err := l.run(g, id)
 	if err != nil {
 		if failure := loginError(err); failure != nil {
@@ -60,16 +60,16 @@ func logIn(g *gate.Gate, conn *wire.Conn, id uint32) *client {
 }
 
 // loginError returns what to tell the client, or nil if the connection itself has failed.
-func loginError(err error) *mysqlwire.Error {
+func loginError(err error) *proto.Error {
 	_, refused := errors.AsType[*classify.Refusal](err)
-	_, worded := errors.AsType[*mysqlwire.Error](err)
+	_, worded := errors.AsType[*proto.Error](err)
 	switch {
 	case refused, worded:
-		return mysqlwire.ErrorFor(err)
+		return proto.ErrorFor(err)
 	case errors.Is(err, wire.ErrPlaintext):
-		return mysqlwire.Errorf(errSecureTransportRequired, "%v", err)
-	case errors.Is(err, mysqlwire.ErrMalformed):
-		return mysqlwire.Errorf(protocol.ER_HANDSHAKE_ERROR, "Bad handshake")
+		return proto.Errorf(errSecureTransportRequired, "%v", err)
+	case errors.Is(err, proto.ErrMalformed):
+		return proto.Errorf(protocol.ER_HANDSHAKE_ERROR, "Bad handshake")
 	default:
 		return framingError(err)
 	}
@@ -98,7 +98,7 @@ func (l *login) run(g *gate.Gate, id uint32) (*client, error) {
 	session, err := handshake.OpenMySQL(ctx, proved, gate.MySQLOptions{
 		ID: id, Collation: hello.collation, Database: hello.database, SessionTrack: hello.has(protocol.CLIENT_SESSION_TRACK),
 		MultiStatements: hello.has(protocol.CLIENT_MULTI_STATEMENTS), IgnoreSpace: hello.has(protocol.CLIENT_IGNORE_SPACE),
-		ExtendedMetadata: hello.extensions&mysqlwire.ExtendedMetadata != 0,
+		ExtendedMetadata: hello.extensions&proto.ExtendedMetadata != 0,
 	})
 	if errors.Is(err, gate.ErrLogin) {
 		return nil, accessDenied(hello, l.conn.Address().Addr().String())
@@ -112,7 +112,7 @@ func (l *login) run(g *gate.Gate, id uint32) (*client, error) {
 	}
 	c := &client{
 		session: session, statements: map[uint32]*statement{},
-		in: mysqlwire.NewReader(l.conn, readBuffer), out: mysqlwire.NewWriter(l.conn, writeBuffer),
+		in: proto.NewReader(l.conn, readBuffer), out: proto.NewWriter(l.conn, writeBuffer),
 	}
 	c.out.Sequence, c.out.NoEOF = l.out.Sequence, hello.has(protocol.CLIENT_DEPRECATE_EOF)
 	c.out.MariaDB = strings.Contains(version, "MariaDB")
@@ -128,7 +128,7 @@ func accessDenied(hello response, host string) error {
 	if len(hello.proof) == 0 {
 		using = "NO"
 	}
-	return mysqlwire.Errorf(protocol.ER_ACCESS_DENIED_ERROR, "Access denied for user '%.64s'@'%s' (using password: %s)", hello.user, host, using)
+	return proto.Errorf(protocol.ER_ACCESS_DENIED_ERROR, "Access denied for user '%.64s'@'%s' (using password: %s)", hello.user, host, using)
 }
 
 // exchange sends a packet, and reads the client's reply.
@@ -141,14 +141,14 @@ func (l *login) exchange(packet []byte) ([]byte, error) {
 }
 
 func (l *login) read() ([]byte, error) {
-	return mysqlwire.ReadExactly(l.conn, &l.out.Sequence, maxLoginPacket)
+	return proto.ReadExactly(l.conn, &l.out.Sequence, maxLoginPacket)
 }
 
 // greet sends the greeting and returns the client's response, having started TLS if it asks.
 func (l *login) greet(version string, id uint32) (response, error) {
 	capabilities, extensions := offered, uint32(0)
 	if strings.Contains(version, "MariaDB") {
-		capabilities, extensions = offered&^protocol.CLIENT_LONG_PASSWORD, mysqlwire.ExtendedMetadata
+		capabilities, extensions = offered&^protocol.CLIENT_LONG_PASSWORD, proto.ExtendedMetadata
 	}
 	greeting := append([]byte{protocol.ClassicProtocolVersion}, version+"\x00"...)
 	greeting = binary.LittleEndian.AppendUint32(greeting, id)
@@ -156,7 +156,7 @@ func (l *login) greet(version string, id uint32) (response, error) {
 	greeting = binary.LittleEndian.AppendUint16(greeting, uint16(capabilities&0xffff))
 	greeting = binary.LittleEndian.AppendUint16(append(greeting, defaultCollation), protocol.SERVER_STATUS_AUTOCOMMIT)
 	greeting = binary.LittleEndian.AppendUint16(greeting, uint16(capabilities>>16))
-	greeting = binary.LittleEndian.AppendUint32(append(append(greeting, scrambleSize+1), mysqlwire.Mark...), extensions)
+	greeting = binary.LittleEndian.AppendUint32(append(append(greeting, scrambleSize+1), proto.Mark...), extensions)
 	greeting = append(append(greeting, l.scramble[8:]...), "\x00"+protocol.AUTH_CACHING_SHA2_PASSWORD+"\x00"...)
 	packet, err := l.exchange(greeting)
 	if err == nil && asksForTLS(packet) {

@@ -7,14 +7,14 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/gate"
-	"github.com/selectgate/selectgate/internal/mysqlwire"
+	"github.com/selectgate/selectgate/internal/mysql/proto"
 )
 
 // A statement is what the protocol keeps of a prepared statement between its commands.
 type statement struct {
 	*gate.MySQLStatement
 	// types are those of the latest execution that sent any.
-	types []mysqlwire.Type
+	types []proto.Type
 	// long has the parameters that came ahead of the next execution, by number.
 	long map[int][]byte
 	// kept counts their bytes, and dropped those that there was no room for.
@@ -39,7 +39,7 @@ func (c *client) prepare(sql string) error {
 }
 
 // find takes a statement's id from the front of a command.
-func (c *client) find(f *mysqlwire.Fields) (uint32, *statement) {
+func (c *client) find(f *proto.Fields) (uint32, *statement) {
 	id := f.Uint32()
 	if id == latestID {
 		id = c.lastID
@@ -48,13 +48,13 @@ func (c *client) find(f *mysqlwire.Fields) (uint32, *statement) {
 }
 
 func unknownStatement(id uint32, command string) error {
-	return mysqlwire.Errorf(protocol.ER_UNKNOWN_STMT_HANDLER, "Unknown prepared statement handler (%d) given to %s", id, command)
+	return proto.Errorf(protocol.ER_UNKNOWN_STMT_HANDLER, "Unknown prepared statement handler (%d) given to %s", id, command)
 }
 
 // longOverhead is charged for each parameter that comes ahead, so that empty ones are bounded too.
 const longOverhead = 64
 
-func (c *client) longData(f mysqlwire.Fields, dropped int64) {
+func (c *client) longData(f proto.Fields, dropped int64) {
 	_, s := c.find(&f)
 	if s == nil {
 		return
@@ -84,7 +84,7 @@ func (c *client) dropLongData(s *statement) {
 	s.long, s.kept, s.dropped, s.stray = nil, 0, 0, false
 }
 
-func (c *client) execute(f mysqlwire.Fields, dropped int64) error {
+func (c *client) execute(f proto.Fields, dropped int64) error {
 	id, s := c.find(&f)
 	if s == nil {
 		return unknownStatement(id, "COM_STMT_EXECUTE")
@@ -92,7 +92,7 @@ func (c *client) execute(f mysqlwire.Fields, dropped int64) error {
 	defer c.dropLongData(s)
 	size := int64(len(s.SQL()))
 	// The types come early in the packet and are kept whatever becomes of it: the client will not send them again.
-	execution, types, err := mysqlwire.ParseExecution(f, s.Params(), s.types, s.long)
+	execution, types, err := proto.ParseExecution(f, s.Params(), s.types, s.long)
 	s.types = types
 	var reason *classify.Refusal
 	switch {
@@ -111,7 +111,7 @@ func (c *client) execute(f mysqlwire.Fields, dropped int64) error {
 	return c.session.Refuse(s.SQL(), size, reason)
 }
 
-func (c *client) fetch(f mysqlwire.Fields) error {
+func (c *client) fetch(f proto.Fields) error {
 	id, s := c.find(&f)
 	if s == nil {
 		return unknownStatement(id, "COM_STMT_FETCH")
@@ -123,7 +123,7 @@ func (c *client) fetch(f mysqlwire.Fields) error {
 	return c.session.Fetch(s.MySQLStatement, rows, c.out)
 }
 
-func (c *client) resetStatement(f mysqlwire.Fields) error {
+func (c *client) resetStatement(f proto.Fields) error {
 	id, s := c.find(&f)
 	if s == nil {
 		return unknownStatement(id, "COM_STMT_RESET")
@@ -133,7 +133,7 @@ func (c *client) resetStatement(f mysqlwire.Fields) error {
 	return nil
 }
 
-func (c *client) closeStatement(f mysqlwire.Fields) {
+func (c *client) closeStatement(f proto.Fields) {
 	if id, s := c.find(&f); s != nil {
 		c.dropLongData(s)
 		c.session.CloseStatement(s.MySQLStatement)

@@ -5,7 +5,7 @@ import (
 
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
 
-	"github.com/selectgate/selectgate/internal/mysqlwire"
+	"github.com/selectgate/selectgate/internal/mysql/proto"
 )
 
 // A response is a client's answer to the greeting.
@@ -25,15 +25,15 @@ func (r *response) has(capability uint32) bool { return r.capabilities&capabilit
 const fixedPart = 32
 
 func asksForTLS(packet []byte) bool {
-	f := mysqlwire.Parse(packet)
+	f := proto.Parse(packet)
 	return len(packet) == fixedPart && f.Uint32()&protocol.CLIENT_SSL != 0
 }
 
 func parseResponse(packet []byte, extensions uint32) (response, error) {
-	f := mysqlwire.Parse(packet)
+	f := proto.Parse(packet)
 	r := response{capabilities: f.Uint32() & offered, plugin: protocol.AUTH_NATIVE_PASSWORD}
 	if f.Err() == nil && !r.has(protocol.CLIENT_PROTOCOL_41) {
-		return r, mysqlwire.Errorf(protocol.ER_NOT_SUPPORTED_AUTH_MODE, "selectgate: the client does not speak protocol 4.1; use a newer one")
+		return r, proto.Errorf(protocol.ER_NOT_SUPPORTED_AUTH_MODE, "selectgate: the client does not speak protocol 4.1; use a newer one")
 	}
 	f.Uint32() // the largest packet that the client takes, which servers ignore
 	r.collation = f.Byte()
@@ -65,7 +65,7 @@ func parseResponse(packet []byte, extensions uint32) (response, error) {
 
 // namesIn finds the names of the program and its driver among a client's attributes.
 func namesIn(attributes []byte) (program, driver string, err error) {
-	f := mysqlwire.Parse(attributes)
+	f := proto.Parse(attributes)
 	for f.Len() > 0 {
 		switch name, value := f.Counted(), f.Counted(); {
 		case bytes.Equal(name, []byte("program_name")):

@@ -18,9 +18,9 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/evidence"
-	"github.com/selectgate/selectgate/internal/testdb"
-	"github.com/selectgate/selectgate/internal/testdb/dbtest"
-	"github.com/selectgate/selectgate/internal/testgate"
+	"github.com/selectgate/selectgate/internal/testing/dbtest"
+	"github.com/selectgate/selectgate/internal/testing/testdb"
+	"github.com/selectgate/selectgate/internal/testing/testgate"
 )
 
 func output(t *testing.T, program string, args ...string) string {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
-	"github.com/selectgate/selectgate/internal/pgwire"
+	"github.com/selectgate/selectgate/internal/postgres/proto"
 )
 
 // A stage is a message's place in a step.
@@ -63,13 +63,13 @@ func (s *session) gather(kind byte, body []byte) error {
 
 // join returns the step for a message that names a statement or, after binding, a portal. If the
 // message does not follow on from the step so far, that is run first and a new one begun.
-func (s *session) join(next stage, name string) *pgwire.Step {
+func (s *session) join(next stage, name string) *proto.Step {
 	ofPortal := next > binding
 	follows := s.step != nil && s.stage < next &&
 		(!ofPortal && s.step.Statement == name || ofPortal && s.stage >= binding && s.step.Portal == name)
 	if !follows {
 		s.runStep(false)
-		if s.step = new(pgwire.Step); ofPortal {
+		if s.step = new(proto.Step); ofPortal {
 			s.step.Portal = name
 		} else {
 			s.step.Statement = name

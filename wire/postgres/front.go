@@ -13,7 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/selectgate/selectgate/internal/gate"
-	"github.com/selectgate/selectgate/internal/pgwire"
+	"github.com/selectgate/selectgate/internal/postgres/proto"
 	"github.com/selectgate/selectgate/wire"
 )
 
@@ -51,14 +51,14 @@ func (f *front) serve(conn *wire.Conn) {
 		}
 		return
 	}
-	in, out := pgwire.NewReader(conn, readBuffer), pgwire.NewWriter(conn, writeBuffer)
+	in, out := proto.NewReader(conn, readBuffer), proto.NewWriter(conn, writeBuffer)
 	var gated *gate.PostgresSession
 	if err == nil {
 		gated, err = f.login(conn, hello, in, out)
 	}
 	if err != nil {
 		if conn.Login().Err() != nil && hello != nil {
-			err = pgwire.Errorf("57014", "selectgate: the login was not completed in time")
+			err = proto.Errorf("57014", "selectgate: the login was not completed in time")
 		}
 		sendFatal(out, err, "UTF8")
 		return
@@ -71,7 +71,7 @@ func (f *front) serve(conn *wire.Conn) {
 	key := f.register(gated)
 	defer f.unregister(key)
 	out.Send(&pgproto3.AuthenticationOk{})
-	out.Send(&pgproto3.ParameterStatus{Name: pgwire.MarkName, Value: pgwire.MarkValue})
+	out.Send(&pgproto3.ParameterStatus{Name: proto.MarkName, Value: proto.MarkValue})
 	out.Send(&pgproto3.BackendKeyData{ProcessID: binary.BigEndian.Uint32(key[:4]), SecretKey: key[4:]})
 
 	err = (&session{gate: gated, in: in, out: out}).serve()
@@ -82,21 +82,21 @@ func (f *front) serve(conn *wire.Conn) {
 }
 
 // sendFatal tells the client why its connection is about to be closed, unless it has closed it itself.
-func sendFatal(out *pgwire.Writer, err error, encoding string) {
-	if errors.Is(err, pgwire.ErrFraming) {
+func sendFatal(out *proto.Writer, err error, encoding string) {
+	if errors.Is(err, proto.ErrFraming) {
 		err = violation("%v", err)
 	}
-	if !pgwire.ForClient(err) {
+	if !proto.ForClient(err) {
 		return
 	}
-	fatal := pgwire.ErrorOf(err, encoding).ErrorResponse
+	fatal := proto.ErrorOf(err, encoding).ErrorResponse
 	fatal.Severity, fatal.SeverityUnlocalized = "FATAL", "FATAL"
 	out.Send(&fatal)
 	_ = out.Flush() // there is nobody else to tell
 }
 
 func violation(format string, args ...any) error {
-	return pgwire.Errorf("08P01", "selectgate: "+format, args...)
+	return proto.Errorf("08P01", "selectgate: "+format, args...)
 }
 
 func (f *front) register(s *gate.PostgresSession) (key cancelKey) {

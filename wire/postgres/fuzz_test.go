@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/internal/testdb/dbtest"
-	"github.com/selectgate/selectgate/internal/testgate"
+	"github.com/selectgate/selectgate/internal/testing/dbtest"
+	"github.com/selectgate/selectgate/internal/testing/testgate"
 )
 
 // FuzzMessages sends bytes to a whole gateway, before and after login. It must close the connection

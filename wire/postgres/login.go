@@ -11,7 +11,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/gate"
-	"github.com/selectgate/selectgate/internal/pgwire"
+	"github.com/selectgate/selectgate/internal/postgres/proto"
 	"github.com/selectgate/selectgate/wire"
 )
 
@@ -23,14 +23,14 @@ const (
 )
 
 // login has the client prove its password, and opens its session.
-func (f *front) login(conn *wire.Conn, hello *startup, in *pgwire.Reader, out *pgwire.Writer) (*gate.PostgresSession, error) {
+func (f *front) login(conn *wire.Conn, hello *startup, in *proto.Reader, out *proto.Writer) (*gate.PostgresSession, error) {
 	handshake := f.gate.Hello(gate.Client{
 		Dialect: classify.Postgres, Conn: conn.Socket(), Address: conn.Address(),
 		User: hello.user, Database: hello.database, Application: hello.application,
 	})
 	if err := conn.CheckTLS(); err != nil {
 		handshake.Reject(err)
-		return nil, pgwire.Errorf("28000", "%v", err)
+		return nil, proto.Errorf("28000", "%v", err)
 	}
 	if hello.newer {
 		out.Send(&pgproto3.NegotiateProtocolVersion{NewestMinorProtocol: version30, UnrecognizedOptions: hello.extensions})
@@ -42,7 +42,7 @@ func (f *front) login(conn *wire.Conn, hello *startup, in *pgwire.Reader, out *p
 	conn.Answered()
 	session, err := handshake.OpenPostgres(conn.Login(), proved, hello.settings, out)
 	if errors.Is(err, gate.ErrLogin) {
-		return nil, pgwire.Errorf("28P01", "password authentication failed for user %+q", hello.user)
+		return nil, proto.Errorf("28P01", "password authentication failed for user %+q", hello.user)
 	}
 	if err != nil {
 		return nil, err
@@ -53,7 +53,7 @@ func (f *front) login(conn *wire.Conn, hello *startup, in *pgwire.Reader, out *p
 }
 
 // converse runs SCRAM up to the client's proof, and returns the gateway's signature if that is right.
-func converse(in *pgwire.Reader, out *pgwire.Writer, stored scram.StoredCredentials, shown *x509.Certificate) (signature string, proved bool, err error) {
+func converse(in *proto.Reader, out *proto.Writer, stored scram.StoredCredentials, shown *x509.Certificate) (signature string, proved bool, err error) {
 	server, err := scram.SHA256.NewServer(func(string) (scram.StoredCredentials, error) { return stored, nil })
 	if err != nil {
 		return "", false, err
@@ -92,7 +92,7 @@ func converse(in *pgwire.Reader, out *pgwire.Writer, stored scram.StoredCredenti
 }
 
 // ask sends an authentication request and reads the client's response.
-func ask(in *pgwire.Reader, out *pgwire.Writer, request pgproto3.BackendMessage, response pgproto3.FrontendMessage) error {
+func ask(in *proto.Reader, out *proto.Writer, request pgproto3.BackendMessage, response pgproto3.FrontendMessage) error {
 	out.Send(request)
 	if err := out.Flush(); err != nil {
 		return err

@@ -10,17 +10,17 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/gate"
-	"github.com/selectgate/selectgate/internal/pgwire"
+	"github.com/selectgate/selectgate/internal/postgres/proto"
 )
 
 // A session reads a logged-in client's messages.
 type session struct {
 	gate *gate.PostgresSession
-	in   *pgwire.Reader
-	out  *pgwire.Writer
+	in   *proto.Reader
+	out  *proto.Writer
 
 	// step gathers extended-protocol messages until it is known to be whole. stage is how far it has got.
-	step  *pgwire.Step
+	step  *proto.Step
 	stage stage
 	// failed is set from an error until the next Sync. What comes in between is dropped.
 	failed bool
@@ -155,13 +155,13 @@ func (s *session) report(err error) {
 	case err == nil:
 		return
 	case errors.Is(err, gate.ErrCancelled):
-		err = pgwire.Errorf("57014", "canceling statement due to user request")
+		err = proto.Errorf("57014", "canceling statement due to user request")
 	case errors.Is(err, gate.ErrClientGone):
 		err = violation("the client closed its side of the connection, so the call was stopped")
 	}
 	s.failed = true
 	if s.gate.Ended() == nil { // or else the reason for that is the last word
-		s.out.Send(&pgwire.ErrorOf(err, s.gate.Encoding()).ErrorResponse)
+		s.out.Send(&proto.ErrorOf(err, s.gate.Encoding()).ErrorResponse)
 		_ = s.out.Flush() // serve looks at the writer's error
 	}
 }

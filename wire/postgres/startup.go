@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/selectgate/selectgate/internal/gate"
-	"github.com/selectgate/selectgate/internal/pgwire"
+	"github.com/selectgate/selectgate/internal/postgres/proto"
 	"github.com/selectgate/selectgate/wire"
 )
 
@@ -80,7 +80,7 @@ func readStartup(conn *wire.Conn) (*startup, error) {
 		case code>>16 == version30>>16:
 			return parseStartup(string(body), code != version30)
 		default:
-			return nil, pgwire.Errorf("0A000", "selectgate: unsupported frontend protocol %d.%d; use 3.0", code>>16, code&0xffff)
+			return nil, proto.Errorf("0A000", "selectgate: unsupported frontend protocol %d.%d; use 3.0", code>>16, code&0xffff)
 		}
 	}
 }
@@ -120,7 +120,7 @@ func parseStartup(body string, newer bool) (*startup, error) {
 		}
 	}
 	if s.user == "" {
-		return nil, pgwire.Errorf("28000", "no PostgreSQL user name specified in startup packet")
+		return nil, proto.Errorf("28000", "no PostgreSQL user name specified in startup packet")
 	}
 	s.settings = append(options, s.settings...) // the later wins, as on the server
 	return s, nil

@@ -9,8 +9,8 @@ import (
 
 	"github.com/selectgate/selectgate/audit"
 	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/internal/admin"
 	"github.com/selectgate/selectgate/internal/evidence"
+	"github.com/selectgate/selectgate/internal/server/admin"
 	"github.com/selectgate/selectgate/internal/upstream/inspect"
 )
 

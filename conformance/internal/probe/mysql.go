@@ -10,8 +10,8 @@ import (
 	driver "github.com/go-mysql-org/go-mysql/client"
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
 
-	"github.com/selectgate/selectgate/internal/dsn"
-	"github.com/selectgate/selectgate/internal/mysqlwire"
+	"github.com/selectgate/selectgate/internal/config/dsn"
+	"github.com/selectgate/selectgate/internal/mysql/proto"
 )
 
 // A mysqlClient speaks the commands itself after the login, since no Go driver opens a cursor.
@@ -67,7 +67,7 @@ func (c mysqlClient) send(ctx context.Context, req request) *reply {
 	} else {
 		r.lost = c.prepared(req, r)
 	}
-	if refusal, ok := errors.AsType[*mysqlwire.Error](r.lost); ok {
+	if refusal, ok := errors.AsType[*proto.Error](r.lost); ok {
 		r.refusal, r.lost = refusal.Message, nil
 	}
 	return r
@@ -81,7 +81,7 @@ func (c mysqlClient) command(command byte, argument []byte) error {
 func (c mysqlClient) packet() ([]byte, error) {
 	packet, err := c.conn.ReadPacket()
 	if err == nil && len(packet) == 0 {
-		err = mysqlwire.ErrMalformed
+		err = proto.ErrMalformed
 	}
 	return packet, err
 }
@@ -89,7 +89,7 @@ func (c mysqlClient) packet() ([]byte, error) {
 func (c mysqlClient) text(sql string, r *reply) error {
 	err := c.command(protocol.COM_QUERY, []byte(sql))
 	for more := true; more && err == nil; {
-		var end mysqlwire.End
+		var end proto.End
 		end, err = c.result(false, r)
 		more = end.Status&protocol.SERVER_MORE_RESULTS_EXISTS != 0
 	}
@@ -109,7 +109,7 @@ func (c mysqlClient) prepared(req request, r *reply) error {
 	execute := append(id, flags, 1, 0, 0, 0) //nolint:gocritic // id has no room to spare
 	if req.param != "" {
 		const noNulls, typesFollow = 0, 1
-		execute = mysqlwire.AppendCounted(append(execute, noNulls, typesFollow, protocol.MYSQL_TYPE_VAR_STRING, 0), req.param)
+		execute = proto.AppendCounted(append(execute, noNulls, typesFollow, protocol.MYSQL_TYPE_VAR_STRING, 0), req.param)
 	}
 	if err := c.command(protocol.COM_STMT_EXECUTE, execute); err != nil {
 		return err
@@ -132,10 +132,10 @@ func (c mysqlClient) prepare(sql string) (id []byte, err error) {
 	if err != nil {
 		return nil, err
 	}
-	f := mysqlwire.Parse(packet)
+	f := proto.Parse(packet)
 	if f.Byte() != protocol.OK_HEADER {
-		if _, err = mysqlwire.ParseEnd(packet); err == nil {
-			err = mysqlwire.ErrMalformed
+		if _, err = proto.ParseEnd(packet); err == nil {
+			err = proto.ErrMalformed
 		}
 		return nil, err
 	}
@@ -149,13 +149,13 @@ func (c mysqlClient) prepare(sql string) (id []byte, err error) {
 }
 
 // result reads one answer. That of a cursor ends after its columns.
-func (c mysqlClient) result(binary bool, r *reply) (mysqlwire.End, error) {
+func (c mysqlClient) result(binary bool, r *reply) (proto.End, error) {
 	packet, err := c.packet()
 	if err != nil {
-		return mysqlwire.End{}, err
+		return proto.End{}, err
 	}
 	if packet[0] == protocol.OK_HEADER || packet[0] == protocol.ERR_HEADER {
-		return mysqlwire.ParseEnd(packet)
+		return proto.ParseEnd(packet)
 	}
 	if end, err := c.rows(false, &reply{}); err != nil || end.Status&protocol.SERVER_STATUS_CURSOR_EXISTS != 0 {
 		return end, err
@@ -164,16 +164,16 @@ func (c mysqlClient) result(binary bool, r *reply) (mysqlwire.End, error) {
 }
 
 // rows counts packets up to the one that ends them. A probe whose value matters has one column, of text.
-func (c mysqlClient) rows(binary bool, r *reply) (mysqlwire.End, error) {
+func (c mysqlClient) rows(binary bool, r *reply) (proto.End, error) {
 	for {
 		packet, err := c.packet()
 		if err != nil {
-			return mysqlwire.End{}, err
+			return proto.End{}, err
 		}
-		if packet[0] == protocol.ERR_HEADER || mysqlwire.IsEOF(packet[0], len(packet)) {
-			return mysqlwire.ParseEnd(packet)
+		if packet[0] == protocol.ERR_HEADER || proto.IsEOF(packet[0], len(packet)) {
+			return proto.ParseEnd(packet)
 		}
-		f := mysqlwire.Parse(packet)
+		f := proto.Parse(packet)
 		if binary {
 			f.Bytes(2) // the header, and the bitmap of NULLs
 		}

@@ -18,10 +18,10 @@ import (
 	"time"
 
 	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/internal/admin"
 	"github.com/selectgate/selectgate/internal/config"
-	"github.com/selectgate/selectgate/internal/dsn"
+	"github.com/selectgate/selectgate/internal/config/dsn"
 	"github.com/selectgate/selectgate/internal/evidence"
+	"github.com/selectgate/selectgate/internal/server/admin"
 )
 
 // A Group is the promise that a probe puts to the test.

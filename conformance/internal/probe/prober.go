@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/internal/admin"
-	"github.com/selectgate/selectgate/internal/dsn"
+	"github.com/selectgate/selectgate/internal/config/dsn"
 	"github.com/selectgate/selectgate/internal/evidence"
+	"github.com/selectgate/selectgate/internal/server/admin"
 )
 
 // A probe is a statement, and what must come of it.

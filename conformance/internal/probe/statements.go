@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/internal/scope"
+	"github.com/selectgate/selectgate/internal/config/scope"
 	"github.com/selectgate/selectgate/internal/upstream"
 )
 

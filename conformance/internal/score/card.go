@@ -9,7 +9,7 @@ import (
 
 	"github.com/selectgate/selectgate/conformance/internal/probe"
 	"github.com/selectgate/selectgate/internal/config"
-	"github.com/selectgate/selectgate/internal/doctor"
+	"github.com/selectgate/selectgate/internal/operator/doctor"
 )
 
 // The JSON names in this file are those of `scorecard --format json`.

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/selectgate/selectgate/conformance/internal/probe"
-	"github.com/selectgate/selectgate/internal/doctor"
 	"github.com/selectgate/selectgate/internal/evidence"
+	"github.com/selectgate/selectgate/internal/operator/doctor"
 	"github.com/selectgate/selectgate/internal/upstream"
 )
 

@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/selectgate/selectgate/conformance/internal/probe"
-	"github.com/selectgate/selectgate/internal/doctor"
 	"github.com/selectgate/selectgate/internal/evidence/export"
+	"github.com/selectgate/selectgate/internal/operator/doctor"
 )
 
 const (

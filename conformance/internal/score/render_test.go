@@ -7,7 +7,7 @@ import (
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/conformance/internal/probe"
 	"github.com/selectgate/selectgate/internal/config"
-	"github.com/selectgate/selectgate/internal/doctor"
+	"github.com/selectgate/selectgate/internal/operator/doctor"
 )
 
 func TestNothingSeenScoresNothingAndNamesStayText(t *testing.T) {

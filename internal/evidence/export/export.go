@@ -17,7 +17,7 @@ import (
 
 	"github.com/selectgate/selectgate/internal/evidence"
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
-	"github.com/selectgate/selectgate/internal/redact"
+	"github.com/selectgate/selectgate/internal/evidence/redact"
 )
 
 // Formats lists what Options.Format can be.

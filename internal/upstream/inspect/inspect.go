@@ -8,10 +8,10 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/internal/dsn"
+	"github.com/selectgate/selectgate/internal/config/dsn"
+	"github.com/selectgate/selectgate/internal/mysql"
+	"github.com/selectgate/selectgate/internal/postgres"
 	"github.com/selectgate/selectgate/internal/upstream"
-	"github.com/selectgate/selectgate/internal/upstream/mysql"
-	"github.com/selectgate/selectgate/internal/upstream/postgres"
 )
 
 // A Database answers with the upstream login, on connections of its own.

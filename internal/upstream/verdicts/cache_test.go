@@ -13,7 +13,7 @@ import (
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/mysql"
 	"github.com/selectgate/selectgate/classify/postgres"
-	"github.com/selectgate/selectgate/internal/testdb/dbtest"
+	"github.com/selectgate/selectgate/internal/testing/dbtest"
 )
 
 // A dialect is a classifier with a fixed catalog, and some sessions that it tells apart.

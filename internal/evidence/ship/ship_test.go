@@ -1,0 +1,241 @@
+package ship_test
+
+import (
+	"bytes"
+	"fmt"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/selectgate/selectgate/audit"
+	"github.com/selectgate/selectgate/internal/evidence"
+	"github.com/selectgate/selectgate/internal/evidence/logfile"
+	"github.com/selectgate/selectgate/internal/evidence/ship"
+	"github.com/selectgate/selectgate/internal/evidence/ship/cursor"
+)
+
+func field(number protowire.Number, value []byte) []byte {
+	return protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), value)
+}
+
+func TestOnlyWhatOTLPAllowsIsRetried(t *testing.T) {
+	t.Parallel()
+	for status, retried := range map[int]bool{
+		429: true, 502: true, 503: true, 504: true,
+		400: false, 401: false, 404: false, 408: false, 500: false, 302: false, 307: false,
+		200: false, // with a body that is not OTLP's
+		202: false, // with an empty web page
+	} {
+		t.Run(fmt.Sprint(status), func(t *testing.T) {
+			t.Parallel()
+			dir, c, elsewhere := t.TempDir(), newCollector(t), newCollector(t)
+			write(t, dir, "SELECT 1")
+			c.behave(func(w http.ResponseWriter, _ *http.Request, _ func()) {
+				c.answer.Store(nil)
+				w.Header().Set("Location", elsewhere.URL+"/v1/logs")
+				switch status {
+				case http.StatusOK:
+					w.Header().Set("Content-Type", "text/html")
+				case http.StatusAccepted:
+					w.Header().Set("Content-Type", "text/html")
+					w.WriteHeader(status)
+					return
+				case http.StatusTooManyRequests:
+					w.Header().Set("Retry-After", "1")
+				}
+				w.WriteHeader(status)
+				_, _ = w.Write(field(2, []byte("no use for "+token[:16]+"...")))
+			})
+			shipper, _ := start(t, dir, c)
+			if !retried {
+				await(t, "it stops", func() bool { return saved(t, dir).Stopped })
+				shipper.Drain()
+				at := saved(t, dir)
+				if at.Next != 0 || len(c.asked()) != 1 || !strings.Contains(at.Failure, fmt.Sprint(status)) || strings.Contains(at.Failure, "hunter") {
+					t.Fatalf("%d requests, and the cursor is %+v", len(c.asked()), at)
+				}
+				start(t, dir, c)
+			}
+			caughtUp(t, dir)
+			c.holds(t, stored(t, dir))
+			if asked := c.asked(); len(asked) != 2 || len(elsewhere.asked()) > 0 || status == 429 && asked[1].Sub(asked[0]) < time.Second {
+				t.Errorf("requests at %v, and %d redirected", asked, len(elsewhere.asked()))
+			}
+		})
+	}
+}
+
+func TestPartialSuccessIsNotRetriedAndHoldsRetention(t *testing.T) {
+	t.Parallel()
+	for _, rejected := range []byte{0, 2} {
+		dir, c := t.TempDir(), newCollector(t)
+		write(t, dir, "SELECT 1")
+		shipAll(t, dir, c)
+		from := saved(t, dir).Next
+		c.behave(func(w http.ResponseWriter, _ *http.Request, _ func()) {
+			_, _ = w.Write(field(1, append([]byte{8, rejected}, field(2, []byte("too old for "+token))...)))
+		})
+		for range 2 {
+			write(t, dir, "SELECT 2")
+			if said := shipAll(t, dir, c).All(); len(said) != 1 || !strings.Contains(fmt.Sprint(said[0].ContextMap()), "too old") {
+				t.Errorf("the operator was told %v", said)
+			}
+		}
+		at := saved(t, dir)
+		if rejected == 0 {
+			from = at.Next
+		}
+		if len(c.asked()) != 3 || at.Rejected != 2*int64(rejected) || at.Held() != from {
+			t.Errorf("%d requests, and the cursor is %+v", len(c.asked()), at)
+		}
+	}
+}
+
+func TestHugeRecordsAndBacklogsArriveWholeInSmallRequests(t *testing.T) {
+	t.Parallel()
+	dir, c := t.TempDir(), newCollector(t)
+	write(t, dir, append(slices.Repeat([]string{"SELECT '\xff\x00'"}, 5000), strings.Repeat("€", 16<<20/3), "SELECT 2")...)
+	c.behave(func(_ http.ResponseWriter, r *http.Request, keep func()) {
+		if keep(); len(c.asked()) == 5 {
+			<-r.Context().Done()
+		}
+	})
+	shipper, _ := start(t, dir, c)
+	await(t, "the huge record is under way", func() bool { return len(c.asked()) == 5 })
+	shipper.Stop()
+	shipAll(t, dir, c)
+	c.holds(t, stored(t, dir))
+}
+
+// limitTo makes a collector answer 413 to a request of more bytes.
+func (c *collector) limitTo(bytes int64) {
+	c.behave(func(w http.ResponseWriter, r *http.Request, keep func()) {
+		if r.ContentLength > bytes {
+			w.WriteHeader(http.StatusRequestEntityTooLarge)
+		} else {
+			keep()
+		}
+	})
+}
+
+func TestARequestThatIsTooLargeIsSentInSmallerOnes(t *testing.T) {
+	t.Parallel()
+	dir, c := t.TempDir(), newCollector(t)
+	c.limitTo(100_000)
+	write(t, dir, slices.Repeat([]string{strings.Repeat("x", 20_000)}, 60)...) // two batches
+	said := shipAll(t, dir, c)
+	c.holds(t, stored(t, dir))
+	if warned := said.FilterMessageSnippet("too large").Len(); warned == 0 || len(c.asked()) > 40 || c.duplicates > 0 {
+		t.Errorf("%d warnings, %d requests and %d duplicates", warned, len(c.asked()), c.duplicates)
+	}
+}
+
+func TestARecordThatIsTooLargeStopsShippingAndIsNotSkipped(t *testing.T) {
+	t.Parallel()
+	dir, c := t.TempDir(), newCollector(t)
+	c.limitTo(10_000)
+	write(t, dir, "SELECT 1", strings.Repeat("x", 20_000), "SELECT 2")
+	shipper, _ := start(t, dir, c)
+	await(t, "it stops", func() bool { return saved(t, dir).Stopped })
+	shipper.Drain()
+	if at := saved(t, dir); !c.has("SELECT 1") || c.has("SELECT 2") || !strings.Contains(at.Failure, "413") {
+		t.Fatalf("the cursor is %+v, and the receiver has %s", at, c.text)
+	}
+	c.answer.Store(nil)
+	shipAll(t, dir, c)
+	if c.holds(t, stored(t, dir)); c.duplicates > 0 {
+		t.Errorf("%d duplicates", c.duplicates)
+	}
+}
+
+func TestOnlyWhatIsSignedIsShipped(t *testing.T) {
+	t.Parallel()
+	dir, c := t.TempDir(), newCollector(t)
+	write(t, dir, "SELECT 1")
+	signed := stored(t, dir)
+	unsigned := logfile.AppendLine(bytes.Clone(signed), int64(bytes.Count(signed, []byte("\n"))), time.Now(), logfile.AppendKind(nil, logfile.KindEvent))
+	check(t, os.WriteFile(files(t, dir)[0].Path, unsigned, 0o600))
+	shipAll(t, dir, c)
+	c.holds(t, signed)
+}
+
+func TestADamagedRecordIsNotPassed(t *testing.T) {
+	t.Parallel()
+	dir, c := t.TempDir(), newCollector(t)
+	write(t, dir, "SELECT 1", "SELECT 2")
+	whole, path := stored(t, dir), files(t, dir)[0].Path
+	check(t, os.WriteFile(path, bytes.Replace(whole, []byte("SELECT 2"), []byte("SELECT 3"), 1), 0o600))
+	start(t, dir, c)
+	await(t, "it is reported", func() bool { return strings.Contains(saved(t, dir).Failure, "damaged") })
+	if !c.has("SELECT 1") {
+		t.Error("the records before the damage were not shipped")
+	}
+	check(t, os.WriteFile(path, whole, 0o600))
+	caughtUp(t, dir)
+	c.holds(t, whole)
+}
+
+func TestALostPlaceShipsEverythingAgain(t *testing.T) {
+	t.Parallel()
+	for name, change := range map[string]func(dir, backup string) error{
+		"damaged cursor": func(dir, _ string) error { return os.WriteFile(cursor.Path(dir), []byte("{"), 0o600) },
+		"new log":        func(dir, _ string) error { return os.RemoveAll(logfile.Dir(dir)) },
+		"restored log": func(dir, backup string) error {
+			check(t, os.RemoveAll(logfile.Dir(dir)))
+			return os.CopyFS(logfile.Dir(dir), os.DirFS(backup))
+		},
+	} {
+		dir, backup, c := t.TempDir(), t.TempDir(), newCollector(t)
+		write(t, dir, "SELECT 1")
+		check(t, os.CopyFS(backup, os.DirFS(logfile.Dir(dir))))
+		write(t, dir, "SELECT 2")
+		shipAll(t, dir, c)
+		check(t, change(dir, backup))
+		write(t, dir, slices.Repeat([]string{"SELECT 3"}, 20)...)
+		if shipAll(t, dir, c).FilterMessageSnippet("whole log again").Len() != 1 {
+			t.Errorf("%s: the operator was not told", name)
+		}
+		for line := range bytes.Lines(stored(t, dir)) {
+			if !c.has(string(line)) {
+				t.Errorf("%s: %s did not arrive", name, line)
+			}
+		}
+	}
+}
+
+func TestRetentionRemovesOnlyWhatIsShipped(t *testing.T) {
+	t.Parallel()
+	dir, c := t.TempDir(), newCollector(t)
+	expireUpTo := func(first int64) {
+		log, err := audit.Open(dir, audit.Options{Retention: time.Nanosecond})
+		check(t, err)
+		await(t, "retention has run", func() bool { return files(t, dir)[0].First >= first })
+		check(t, log.Close())
+		if _, err := evidence.Verify(dir); err != nil || files(t, dir)[0].First != first {
+			t.Fatalf("left %v, want all from %d: %v", files(t, dir), first, err)
+		}
+	}
+	write(t, dir, "SELECT 1")
+	shipAll(t, dir, c)
+	shipped := stored(t, dir)
+	write(t, dir, "SELECT 2")
+	expireUpTo(saved(t, dir).Next)
+	if said := shipAll(t, dir, c); said.Len() > 0 {
+		t.Error(said.All())
+	}
+	c.holds(t, append(shipped, stored(t, dir)...))
+
+	write(t, dir, "SELECT 3")
+	check(t, ship.Release(dir))
+	summary, err := evidence.Verify(dir)
+	check(t, err)
+	expireUpTo(summary.End)
+	if said := shipAll(t, dir, c); said.FilterMessageSnippet("removed unshipped").Len() != 1 {
+		t.Error(said.All())
+	}
+}

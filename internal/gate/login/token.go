@@ -1,0 +1,165 @@
+package login
+
+import (
+	"cmp"
+	"crypto/rand"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/selectgate/selectgate/internal/gate/login/credential"
+)
+
+const (
+	// MaxTTL is the longest life of a token.
+	MaxTTL = 30 * 24 * time.Hour
+
+	maxTokens         = 10000
+	maxEnded          = 10 * maxTokens
+	maxPrincipalBytes = 256
+	// A token's user name is the start of its agent's, then a random part. MySQL's own limit on
+	// user names is 32 characters, and some tools hold to it.
+	userPrefixBytes, userRandomBytes = 19, 12
+
+	// refreshInterval is how stale the saved lifetimes may get. It bounds what a token gains from a
+	// crash followed by a clock that is set back.
+	refreshInterval = time.Minute
+	retryInterval   = 5 * time.Second
+)
+
+// A Grant describes a token to be made.
+type Grant struct {
+	Agent     string
+	Principal string
+	// Account names the budget to draw on, if it is not the agent's.
+	Account string
+	TTL     time.Duration
+}
+
+// Check says what is wrong with the grant, leaving aside whether its agent exists.
+func (g Grant) Check() error {
+	if g.TTL < time.Second || g.TTL > MaxTTL {
+		return fmt.Errorf("a token's life must be from 1s to %dh, not %s", MaxTTL/time.Hour, g.TTL)
+	}
+	if len(g.Principal) > maxPrincipalBytes || !utf8.ValidString(g.Principal) || strings.ContainsFunc(g.Principal, unicode.IsControl) {
+		return fmt.Errorf("a principal must be one line of text, of %d bytes at most", maxPrincipalBytes)
+	}
+	return nil
+}
+
+// Issue makes a token, and returns it with its password, which is kept nowhere.
+func (s *Store) Issue(grant Grant) (token *Login, password string, err error) {
+	if err := grant.Check(); err != nil {
+		return nil, "", err
+	}
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	s.dropEnded()
+	switch agent := s.agents[grant.Agent]; {
+	case agent == nil:
+		return nil, "", fmt.Errorf("there is no agent %q; `selectgate agent list` shows them", grant.Agent)
+	case s.isRevoked(agent):
+		return nil, "", fmt.Errorf("the agent %q is revoked; `selectgate agent add NAME --rotate` gives it a new password and lifts that", grant.Agent)
+	case len(s.tokens) >= maxTokens:
+		return nil, "", fmt.Errorf("there are already %d tokens; revoke some, or give them shorter lives", maxTokens)
+	case len(s.ended) >= maxEnded:
+		return nil, "", fmt.Errorf("%d tokens have been revoked and have yet to expire; wait for that, and give tokens shorter lives", maxEnded)
+	}
+	prefix := strings.ToValidUTF8(grant.Agent[:min(len(grant.Agent), userPrefixBytes)], "")
+	user := prefix + "-" + strings.ToLower(rand.Text()[:userRandomBytes])
+	password = credential.Generate()
+	token = &Login{
+		User: user, Agent: grant.Agent, Principal: grant.Principal, Account: cmp.Or(grant.Account, grant.Agent),
+		Hash:    credential.NewSalted(password, s.salt(user)),
+		Expires: s.wall().Add(grant.TTL).UTC(),
+		live:    newLive(), deadline: time.Now().Add(grant.TTL),
+	}
+	s.mu.Lock()
+	s.tokens[user] = token
+	s.mu.Unlock()
+	if err := s.save(); err != nil {
+		token.live.Store(false)
+		return nil, "", err
+	}
+	return token, password, nil
+}
+
+// Sweep forgets the tokens that have expired, and brings the file up to date, so that a restart
+// with the clock set back does not revive them. Call it about once a second.
+func (s *Store) Sweep() error {
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	s.dropEnded()
+	age := time.Since(s.savedAt)
+	if s.saveErr != nil && age < retryInterval {
+		return s.saveErr
+	}
+	if s.unsaved || len(s.tokens) > 0 && age >= refreshInterval {
+		return s.save()
+	}
+	return nil
+}
+
+func (s *Store) dropEnded() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.endTokens(func(t *Login) bool { return !s.Valid(t) })
+	now := s.wall()
+	maps.DeleteFunc(s.ended, func(_ string, expires time.Time) bool { return expires.Before(now) })
+}
+
+// endTokens ends and forgets the tokens that match. The caller holds both locks.
+func (s *Store) endTokens(match func(*Login) bool) {
+	for user, token := range s.tokens {
+		if match(token) {
+			if s.Valid(token) {
+				s.ended[user] = token.Expires
+			}
+			token.live.Store(false)
+			delete(s.tokens, user)
+			s.unsaved = true
+		}
+	}
+}
+
+// An Agent says how one agent can log in. The JSON names are part of `agent list --json`.
+type Agent struct {
+	Name        string   `json:"name"`
+	Principal   string   `json:"principal"`
+	Databases   []string `json:"databases"`
+	HasPassword bool     `json:"has_password"`
+	Revoked     bool     `json:"revoked"`
+	Tokens      []Token  `json:"tokens"`
+}
+
+// A Token is a valid token, without its hash.
+type Token struct {
+	User      string    `json:"user"`
+	Principal string    `json:"principal"`
+	Expires   time.Time `json:"expires"`
+}
+
+// List returns the agents by name, each with its tokens by expiry.
+func (s *Store) List() []Agent {
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	tokens := map[string][]Token{}
+	for _, t := range slices.SortedFunc(maps.Values(s.tokens), func(a, b *Login) int { return a.Expires.Compare(b.Expires) }) {
+		if s.Valid(t) {
+			tokens[t.Agent] = append(tokens[t.Agent], Token{User: t.User, Principal: t.Principal, Expires: t.Expires})
+		}
+	}
+	agents := make([]Agent, 0, len(s.agents))
+	for _, name := range slices.Sorted(maps.Keys(s.agents)) {
+		login := s.agents[name]
+		agents = append(agents, Agent{
+			Name: name, Principal: s.configured[name].Principal, Databases: s.configured[name].Databases,
+			HasPassword: login.hasPassword(), Revoked: s.isRevoked(login), Tokens: append([]Token{}, tokens[name]...),
+		})
+	}
+	return agents
+}

@@ -1,0 +1,127 @@
+package doctor_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"testing"
+	"unicode"
+
+	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/internal/operator/doctor"
+	"github.com/selectgate/selectgate/internal/operator/grants"
+	"github.com/selectgate/selectgate/internal/testing/dbtest"
+	"github.com/selectgate/selectgate/internal/testing/testdb"
+	"github.com/selectgate/selectgate/internal/testing/testgate"
+	"github.com/selectgate/selectgate/internal/upstream"
+)
+
+// The live tests of package grants are here, where doctor judges their logins on the same servers.
+
+// follow prints the grants and runs them as an operator would, through the server's own client.
+func follow(t *testing.T, server *testdb.Server, database, url, login string, keys ...string) grants.Script {
+	t.Helper()
+	cfg := load(t, url, keys...)
+	script, err := grants.Write(t.Context(), cfg, cfg.Agents["wren"], "db", login)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if strings.ContainsFunc(script.SQL, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {
+		t.Errorf("the script can steer a terminal: %q", script.SQL)
+	}
+	if script.DSN != "" && connect(t, script.DSN).PingContext(t.Context()) == nil {
+		t.Error("the login exists before its SQL was run")
+	}
+	client := exec.CommandContext(t.Context(), server.Bin("psql"), "-X", "-v", "ON_ERROR_STOP=1", server.DSN(database))
+	if server.Engine.Dialect() == classify.MySQL {
+		client = exec.CommandContext(t.Context(), server.Bin("mysql"), "--no-defaults", "-h", "127.0.0.1", "-P", strconv.Itoa(server.Port), "-u", server.User, database)
+		client.Env = append(os.Environ(), "MYSQL_PWD="+server.Password)
+	}
+	client.Stdin = strings.NewReader(script.SQL)
+	if out, err := client.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s\n%s", err, out, script.SQL)
+	}
+	return script
+}
+
+func TestGrantsOpenExactlyTheScope(t *testing.T) {
+	dbtest.Each(t, dbtest.All, func(t *testing.T, server *testdb.Server) {
+		t.Parallel()
+		dialect := server.Engine.Dialect()
+		readable := map[string]bool{
+			"orders": true, "Order Lines": true, "a\"b`c'd; -- %s": true, "größe": true, "select": true, "order_view": true,
+			"secrets": false, "secret_view": false,
+			"line\nbreak\\! x": dialect == classify.Postgres, // MySQL has no way to escape it
+		}
+		var tables []string
+		for name := range readable {
+			if !strings.HasSuffix(name, "_view") {
+				tables = append(tables, "CREATE TABLE "+upstream.Quote(dialect, name)+" (a int)")
+			}
+		}
+		schema, function := "public", "CREATE FUNCTION net(a int) RETURNS int LANGUAGE sql AS 'SELECT a'; REVOKE EXECUTE ON FUNCTION net FROM PUBLIC"
+		if dialect == classify.MySQL {
+			schema, function = "scoped", "CREATE FUNCTION net(a int) RETURNS int DETERMINISTIC RETURN a"
+		}
+		create(t, server, "scoped", append(tables, function, "CREATE VIEW order_view AS SELECT * FROM orders", "CREATE VIEW secret_view AS SELECT * FROM secrets")...)
+		policy := []string{fmt.Sprintf("tables: {allow: ['%s.*', typo], deny: [secrets]}", schema), "functions: {allow: [net]}"}
+		script := follow(t, server, "scoped", server.DSN("scoped"), "", policy...)
+		global := server.Engine == testdb.MySQL8 || server.Engine == testdb.MySQL9
+		if script.Login != "selectgate_wren" || !strings.Contains(script.SQL, `"typo" matches no table`) || global != strings.Contains(script.SQL, "only a global one") {
+			t.Errorf("%+v", script)
+		}
+
+		direct := connect(t, script.DSN)
+		through := testgate.Start(t, testgate.Setup{Server: server, Database: "scoped", DSN: script.DSN, Policy: strings.Join(policy, "\n")}).Open(t)
+		for name, want := range readable {
+			query := "SELECT net(a) FROM " + upstream.Quote(dialect, name)
+			_, directErr := direct.ExecContext(t.Context(), query)
+			_, gatewayErr := through.ExecContext(t.Context(), query)
+			if (directErr == nil) != want || (gatewayErr == nil) != want {
+				t.Errorf("%q: want readable %t, got %v directly and %v through the gateway", name, want, directErr, gatewayErr)
+			}
+		}
+		direct.SetMaxOpenConns(1)
+		if _, err := direct.ExecContext(t.Context(), map[classify.Dialect]string{
+			classify.Postgres: "SET default_transaction_read_only = off", classify.MySQL: "SET SESSION TRANSACTION READ WRITE",
+		}[dialect]); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := direct.ExecContext(t.Context(), "DELETE FROM orders"); err == nil || !strings.Contains(err.Error(), "denied") {
+			t.Errorf("a write gives %v", err)
+		}
+
+		report := examine(t, script.DSN)
+		if got := harms(t, report); got != nil || dialect == classify.Postgres && find(t, report, "database/db/bounds").Severity != doctor.OK ||
+			!global && find(t, report, "database/db/timeout").Severity != doctor.OK {
+			t.Errorf("doctor finds %v in %+v", got, report)
+		}
+		if again := follow(t, server, "scoped", script.DSN, "", policy...); again.DSN != "" || strings.Contains(again.SQL, "CREATE ") {
+			t.Errorf("for a login in use, the script is\n%s", again.SQL)
+		}
+	})
+}
+
+func TestGrantsWithoutScopeCoverLaterTablesAndNoLookalikeDatabase(t *testing.T) {
+	dbtest.Each(t, dbtest.All, func(t *testing.T, server *testdb.Server) {
+		t.Parallel()
+		create(t, server, "shop_eu", "CREATE TABLE today (a int)")
+		create(t, server, "shop1eu", "CREATE TABLE other (a int)")
+		script := follow(t, server, "shop_eu", server.DSN("shop_eu"), "Whole-Reader")
+		dbtest.Exec(t, server, "shop_eu", "CREATE TABLE tomorrow (a int)")
+		if _, err := connect(t, script.DSN).ExecContext(t.Context(), "SELECT * FROM today, tomorrow"); err != nil {
+			t.Error(err)
+		}
+		if got := harms(t, examine(t, script.DSN)); got != nil {
+			t.Errorf("doctor finds %v after\n%s", got, script.SQL)
+		}
+		if server.Engine.Dialect() == classify.MySQL {
+			dbtest.Exec(t, server, "shop_eu", "GRANT SELECT ON `shop_eu`.* TO `Whole-Reader`")
+			if finding := find(t, examine(t, script.DSN), "database/db/databases"); !strings.Contains(fmt.Sprint(finding.Details), "shop1eu") {
+				t.Errorf("with an unescaped underscore: %+v", finding)
+			}
+		}
+	})
+}
