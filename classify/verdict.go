@@ -95,6 +95,8 @@ type Statement struct {
 	// Diagnostics is set if the statement reads what the one before left behind: its warnings,
 	// errors or row counts.
 	Diagnostics bool
+	// Traits are further facts that only MySQL needs.
+	Traits Traits
 }
 
 // A Setting is one allowed change to a session's settings.

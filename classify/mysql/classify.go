@@ -82,6 +82,7 @@ type seen struct {
 	catalogTables, otherTables bool
 	otherRows                  bool // something besides tables that can make rows or carry data
 	diagnostics                bool
+	traits                     classify.Traits
 	timeouts                   []classify.Setting
 	timeoutText                []span // where they were asked for
 }
@@ -141,7 +142,7 @@ func (j *judge) message(all tokens) ([]classify.Statement, *classify.Refusal) {
 			misplaced = j.refuse(ts[0], classify.RuleSetting, "a change of sql_mode or character set must be the last statement of its message; send what follows it separately")
 		}
 		statement.Start, statement.End = ts[0].Start, ts[len(ts)-1].End
-		statement.Diagnostics = j.seen.diagnostics
+		statement.Diagnostics, statement.Traits = j.seen.diagnostics, j.seen.traits
 		for _, token := range ts {
 			if token.Kind == lex.Param {
 				statement.Params++

@@ -159,7 +159,7 @@ func TestStatementsTellTheSessionWhatToDo(t *testing.T) {
 			continue
 		}
 		got := verdict.Statements[0]
-		if got.Start, got.End = 0, 0; !reflect.DeepEqual(got, want) {
+		if got.Start, got.End, got.Traits = 0, 0, (classify.Traits{}); !reflect.DeepEqual(got, want) {
 			t.Errorf("%s:\n got %+v\nwant %+v", text, got, want)
 		}
 	}

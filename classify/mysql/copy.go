@@ -193,6 +193,7 @@ func (c *copier) symbol(ts *tokens, previous lex.Token) {
 	case key == "||" && c.pipesConcat:
 		c.write("|")
 	default:
+		c.seen.traits.AssignsVariable = c.seen.traits.AssignsVariable || key == ":="
 		c.expect(key != ".", whole)
 		c.write(key)
 	}

@@ -42,6 +42,7 @@ func (j *judge) checkFunction(name lex.Token, rest tokens) *classify.Refusal {
 		return j.checkStored(name, "", j.value(name))
 	}
 	j.seen.diagnostics = j.seen.diagnostics || diagnosticFunctions[key]
+	j.seen.traits.ReadsFoundRows = j.seen.traits.ReadsFoundRows || key == "FOUND_ROWS"
 	gap := j.sql[name.End:rest[0].Start]
 	touches := gap == "" || j.ignoreSpace && strings.Trim(gap, " \t\r\n") == ""
 	rest.takeGroup()
@@ -68,7 +69,7 @@ func (j *judge) checkNotStored(name lex.Token) *classify.Refusal {
 
 // checkStored judges a function that only functions.allow can admit.
 func (j *judge) checkStored(place lex.Token, schema, name string) *classify.Refusal {
-	j.seen.otherRows = true
+	j.seen.otherRows, j.seen.traits.CallsAllowed = true, true
 	if j.view != nil {
 		j.view.functions = append(j.view.functions, classify.Table{Schema: cmp.Or(schema, j.session.Database), Name: name})
 		return nil

@@ -14,6 +14,9 @@ import (
 func (j *judge) plan(ts tokens) string {
 	standIns := map[string]string{}
 	for i, token := range ts {
+		if token.Key == "TABLE" || token.Key == "FROM" && ts.at(i+1).Key != "DUAL" {
+			j.seen.traits.Scans = true
+		}
 		if token.Kind == lex.Variable && ts.at(i+1).Key == ":=" && standIns[j.variableName(token)] == "" {
 			standIns[j.variableName(token)] = fmt.Sprintf("@`selectgate plan %d` ", len(standIns))
 		}

@@ -38,6 +38,8 @@ func (j *judge) set(ts tokens) (classify.Statement, *classify.Refusal) {
 	}
 	if holdsQuery(ts) {
 		statement.Plan = "SELECT " + strings.Join(computed, ", ")
+	} else {
+		j.seen.traits.Scans, j.seen.traits.FoundRows = false, classify.KeepsFoundRows
 	}
 	return statement, nil
 }

@@ -1,6 +1,8 @@
 package mysql
 
 import (
+	"math"
+	"strconv"
 	"strings"
 
 	"github.com/selectgate/selectgate/classify"
@@ -42,14 +44,25 @@ var showForms = []struct {
 	{"GRANTS", showGrants},
 }
 
+// countedListings are the first words of the forms that set FOUND_ROWS() on both servers.
+var countedListings = setOf("DATABASES SCHEMAS TABLE TABLES COLUMNS FIELDS INDEX INDEXES KEYS VARIABLES STATUS COUNT")
+
 func (j *judge) show(statement *classify.Statement, ts tokens) *classify.Refusal {
 	ts.take("EXTENDED")
 	ts.takeAny("FULL", "GLOBAL", "SESSION", "LOCAL", "STORAGE")
-	j.seen.catalogTables = true
+	j.seen.catalogTables, j.seen.traits.Show = true, true
 	for _, form := range showForms {
-		if ts.take(strings.Fields(form.words)...) {
-			return j.showTail(statement, form.tail, ts)
+		words := strings.Fields(form.words)
+		if !ts.take(words...) {
+			continue
 		}
+		if countedListings[words[0]] {
+			j.seen.traits.FoundRows = classify.SetsFoundRows
+		}
+		if form.tail == showMessages {
+			return j.showConditions(words, ts)
+		}
+		return j.showTail(statement, form.tail, ts)
 	}
 	if len(ts) == 0 {
 		return j.syntaxError(lex.Token{})
@@ -80,9 +93,6 @@ func (j *judge) showTail(statement *classify.Statement, tail showTail, ts tokens
 	case showDatabase:
 		ts.take("IF", "NOT", "EXISTS")
 		refusal = j.shownDatabase(&ts)
-	case showMessages:
-		j.seen.diagnostics = true
-		takeLimit(&ts)
 	case showGrants:
 		statement.Grants = true
 		if ts.take("FOR", "CURRENT_USER") {
@@ -100,6 +110,35 @@ func (j *judge) showTail(statement *classify.Statement, tail showTail, ts tokens
 	default:
 		return j.showFilter(statement, ts)
 	}
+}
+
+// showConditions judges what follows the words of SHOW WARNINGS or its like.
+func (j *judge) showConditions(words []string, ts tokens) *classify.Refusal {
+	asked := &classify.Conditions{ErrorsOnly: words[len(words)-1] == "ERRORS", Count: words[0] == "COUNT", Limit: math.MaxInt}
+	j.seen.diagnostics, j.seen.traits.ReadsWarningCount = true, asked.Count
+	if !asked.Count {
+		j.seen.traits.FoundRows = classify.KeepsFoundRows
+	}
+	count := func(i int) (int, bool) {
+		n, err := strconv.ParseUint(j.text(ts.at(i)), 10, 64)
+		return int(min(n, math.MaxInt)), err == nil
+	}
+	first, hasFirst := count(1)
+	second, hasSecond := count(3)
+	switch limited := ts.startsWith("LIMIT") && hasFirst; {
+	case len(ts) == 0:
+	case limited && len(ts) == 2:
+		asked.Limit = first
+	case limited && len(ts) == 4 && hasSecond && ts[2].Key == ",":
+		asked.Offset, asked.Limit = first, second
+	case limited && len(ts) == 4 && hasSecond && ts[2].Key == "OFFSET":
+		asked.Offset, asked.Limit = second, first
+	default: // any other way to limit rows is for the server to answer
+		takeLimit(&ts)
+		return j.end(ts)
+	}
+	j.seen.traits.Conditions = asked
+	return nil
 }
 
 func (j *judge) shownDatabase(ts *tokens) *classify.Refusal {

@@ -62,6 +62,7 @@ func (j *judge) read(whole, body tokens) (classify.Statement, *classify.Refusal)
 	var refusal *classify.Refusal
 	switch rest := body; {
 	case queryWords[rest.at(0).Key]:
+		j.seen.traits.FoundRows = classify.SetsFoundRows
 		statement.Plan, refusal = j.plan(rest), j.query(rest)
 	case rest.take("SHOW"):
 		refusal = j.show(&statement, rest)
