@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
+	"github.com/selectgate/selectgate/internal/host/statefile"
 )
 
 // privateKeyFile lies outside the log's folder, so that the folder can be copied and handed over.
@@ -128,10 +129,10 @@ func (l *Log) create(stateDir string) error {
 	if err != nil {
 		return err
 	}
-	if err := replaceFile(path, []byte(private+"\n"), (*os.File).Sync); err != nil {
+	if err := statefile.Replace(path, []byte(private+"\n")); err != nil {
 		return err
 	}
-	if err := replaceFile(filepath.Join(l.dir, logfile.PublicKeyFile), []byte(public+"\n"), (*os.File).Sync); err != nil {
+	if err := statefile.Replace(filepath.Join(l.dir, logfile.PublicKeyFile), []byte(public+"\n")); err != nil {
 		return err
 	}
 	if err := l.loadKey(path, public); err != nil {
@@ -224,5 +225,5 @@ func (l *Log) publish(filed *logfile.Tree) error {
 	if err != nil {
 		return err
 	}
-	return replaceFile(filepath.Join(l.dir, logfile.CheckpointFile), signed, (*os.File).Sync)
+	return statefile.Replace(filepath.Join(l.dir, logfile.CheckpointFile), signed)
 }

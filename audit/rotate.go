@@ -7,10 +7,10 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
+	"github.com/selectgate/selectgate/internal/host/statefile"
 )
 
 // Every method of Log in this file is called with Log.mu held.
@@ -87,7 +87,10 @@ func (l *Log) begin(reason string, bodies []byte) error {
 		next.journal, err = openJournal(l.dir)
 	}
 	if err == nil {
-		err = replaceFile(path, next.pending, l.options.Sync)
+		err = statefile.ReplaceWith(path, func(draft *os.File) error {
+			_, err := draft.Write(next.pending)
+			return cmp.Or(err, l.options.Sync(draft))
+		})
 	}
 	if err == nil {
 		next.File, err = os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
@@ -167,33 +170,4 @@ func finishFile(path string, journaled logfile.Copy, size int64) error {
 	}
 	_, err = file.WriteAt(journaled.Lines, journaled.Offset)
 	return cmp.Or(err, file.Truncate(size), file.Sync(), file.Close())
-}
-
-// replaceFile gives path its whole content or leaves it as it was, whenever the power fails.
-func replaceFile(path string, content []byte, sync func(*os.File) error) error {
-	// The temporary names are few and fixed, so that crashes leave no pile of them.
-	temporary := filepath.Join(filepath.Dir(path), "."+strings.TrimLeft(filepath.Base(path), "0123456789.")+".new")
-	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	if _, err = file.Write(content); err == nil {
-		err = sync(file)
-	}
-	if err = cmp.Or(err, file.Close()); err == nil {
-		err = os.Rename(temporary, path)
-	}
-	if err != nil {
-		_ = os.Remove(temporary) // the next attempt truncates it anyway
-		return err
-	}
-	return syncDir(filepath.Dir(path))
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return cmp.Or(dir.Sync(), dir.Close())
 }

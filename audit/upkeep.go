@@ -12,6 +12,7 @@ import (
 
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
 	"github.com/selectgate/selectgate/internal/evidence/ship/cursor"
+	"github.com/selectgate/selectgate/internal/host/statefile"
 )
 
 const (
@@ -139,7 +140,7 @@ func (l *Log) expire() error {
 		if err := os.Remove(file.Path); err != nil {
 			return err
 		}
-		if err := syncDir(filepath.Dir(file.Path)); err != nil {
+		if err := statefile.SyncDir(filepath.Dir(file.Path)); err != nil {
 			return err
 		}
 	}

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"regexp"
@@ -12,7 +11,8 @@ import (
 	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
 	"github.com/goccy/go-yaml/parser"
-	"golang.org/x/text/encoding/unicode"
+
+	"github.com/selectgate/selectgate/internal/host/textfile"
 )
 
 // A node is one value of the document. A scalar stays the text that was written, so that YAML's
@@ -76,23 +76,13 @@ func (r *reader) err() error {
 }
 
 // decodeText returns a file's text with Unix line ends. If the bytes are neither UTF-8 nor UTF-16,
-// it returns the line where that shows instead: guessing a code page could change a table's name.
+// it returns the line where that shows instead.
 func decodeText(data []byte) (text string, badLine int) {
-	if len(data) >= 2 {
-		little := bytes.HasPrefix(data, []byte{0xFF, 0xFE}) || data[1] == 0
-		if big := bytes.HasPrefix(data, []byte{0xFE, 0xFF}) || data[0] == 0; big || little {
-			order := unicode.BigEndian
-			if little {
-				order = unicode.LittleEndian
-			}
-			decoded, err := unicode.UTF16(order, unicode.UseBOM).NewDecoder().Bytes(data)
-			if err != nil || bytes.ContainsRune(decoded, utf8.RuneError) {
-				return "", 1
-			}
-			data = decoded
-		}
+	text, err := textfile.Decode(data)
+	if err != nil {
+		return "", 1
 	}
-	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(string(data), "\uFEFF"))
+	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
 	for i, line := range strings.Split(text, "\n") {
 		if !utf8.ValidString(line) || strings.Contains(line, "\x00") {
 			return "", i + 1

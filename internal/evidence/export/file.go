@@ -7,6 +7,8 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+
+	"github.com/selectgate/selectgate/internal/host/statefile"
 )
 
 type keptError struct{ error }
@@ -33,22 +35,18 @@ func ToFile(path string, stdout io.Writer, logDir string, write func(io.Writer) 
 	if sameFile(filepath.Dir(path), logDir) || sameFile(path, logDir+".key") {
 		return fmt.Errorf("%s would be part of the audit log; choose another place", path)
 	}
-	file, err := os.CreateTemp(filepath.Dir(path), ".selectgate-export-*")
-	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
-		return fmt.Errorf("creating %s: %w", path, pathErr.Err)
-	} else if err != nil {
+	var kept error
+	err := statefile.ReplaceWith(path, func(draft *os.File) error {
+		err := write(draft)
+		if _, keep := errors.AsType[keptError](err); keep {
+			kept, err = err, nil
+		}
 		return err
+	})
+	if pathErr, ok := err.(*os.PathError); ok && filepath.Dir(pathErr.Path) == filepath.Dir(path) { //nolint:errorlint // only the draft's own
+		return fmt.Errorf("writing %s: %w", path, pathErr.Err)
 	}
-	defer os.Remove(file.Name()) //nolint:errcheck // it is gone already if all went well
-	result := write(file)
-	if _, keep := errors.AsType[keptError](result); result != nil && !keep {
-		_ = file.Close()
-		return result
-	}
-	if err := cmp.Or(file.Sync(), file.Close()); err != nil {
-		return fmt.Errorf("writing %s: %w", path, err)
-	}
-	return cmp.Or(os.Rename(file.Name(), path), result)
+	return cmp.Or(err, kept)
 }
 
 func sameFile(a, b string) bool {

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/mod/sumdb/note"
 	"golang.org/x/mod/sumdb/tlog"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/selectgate/selectgate/internal/host/textfile"
 )
 
 // A Tree is the right edge of an RFC 6962 Merkle tree: enough to extend it and to compute its root.
@@ -132,7 +132,7 @@ func OpenCheckpoint(signed string, key note.Verifier) (Checkpoint, error) {
 func ReadKept(path string) (string, error) {
 	text, err := ReadSmall(path)
 	if err == nil {
-		text, _, err = transform.String(unicode.BOMOverride(transform.Nop), text)
+		text, err = textfile.Decode([]byte(text))
 	}
 	return strings.TrimSpace(strings.ReplaceAll(text, "\r\n", "\n")), err
 }

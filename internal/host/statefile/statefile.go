@@ -13,7 +13,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
 )
 
 type envelope struct {
@@ -55,63 +54,5 @@ func Write(path string, version int, value any) error {
 		return fmt.Errorf("encoding %s: %w", path, err)
 	}
 	content := fmt.Appendf(nil, `{"version":%d,"sha256":%q,"data":%s}`+"\n", version, checksum(data), data)
-	return replace(path, content, func(*os.File) error { return nil })
-}
-
-// Rewrite replaces the content of an existing file of any format, and keeps its mode and owner.
-// confirm is called once the new content is written. If it returns an error, the old file stays.
-func Rewrite(path string, content []byte, confirm func() error) error {
-	// A link keeps pointing at the file, rather than being replaced by a copy.
-	path, err := filepath.EvalSymlinks(path)
-	if err != nil {
-		return err
-	}
-	old, err := os.Stat(path)
-	if err != nil {
-		return err
-	}
-	return replace(path, content, func(draft *os.File) error {
-		if owner, ok := old.Sys().(*syscall.Stat_t); ok {
-			if err := draft.Chown(int(owner.Uid), int(owner.Gid)); err != nil {
-				return err
-			}
-		}
-		if err := draft.Chmod(old.Mode().Perm()); err != nil {
-			return err
-		}
-		return confirm()
-	})
-}
-
-func replace(path string, content []byte, finish func(draft *os.File) error) (err error) {
-	// The name is fixed so that crashes leave one draft at most.
-	name := filepath.Clean(path + ".new")
-	_ = os.Remove(name) // if one is still there, O_EXCL says so
-	draft, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	defer func() {
-		if err != nil {
-			_ = draft.Close()
-			_ = os.Remove(name)
-		}
-	}()
-	if _, err := draft.Write(content); err != nil {
-		return err
-	}
-	if err := finish(draft); err != nil {
-		return err
-	}
-	if err := errors.Join(draft.Sync(), draft.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(name, path); err != nil {
-		return err
-	}
-	folder, err := os.Open(filepath.Dir(name))
-	if err != nil {
-		return err
-	}
-	return errors.Join(folder.Sync(), folder.Close())
+	return Replace(path, content)
 }
