@@ -6,7 +6,8 @@
 //	func TestMain(m *testing.M) { dbtest.Main(m) }
 //
 // A missing engine skips the test, or fails it when CI=true. SELECTGATE_TEST_ENGINES narrows the
-// engines to a comma-separated list of prefixes of their names, such as "pg15,maria".
+// engines to a comma-separated list of prefixes of their names, such as "pg15,maria". With -short every
+// test that needs a server is skipped.
 package dbtest
 
 import (
@@ -14,6 +15,7 @@ import (
 	"database/sql"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -85,7 +87,7 @@ func On(tb testing.TB, engine testdb.Engine) *testdb.Server {
 	start, ok := shared[engine]
 	if !ok {
 		start = sync.OnceValues(func() (*testdb.Server, error) {
-			return testdb.Start(context.Background(), engine, testdb.Options{})
+			return startFromTemplate(context.Background(), engine, testdb.Options{})
 		})
 		shared[engine] = start
 	}
@@ -99,15 +101,46 @@ func On(tb testing.TB, engine testdb.Engine) *testdb.Server {
 func Start(tb testing.TB, engine testdb.Engine, options testdb.Options) *testdb.Server {
 	tb.Helper()
 	Need(tb, engine)
-	server, err := testdb.Start(tb.Context(), engine, options)
+	server, err := startFromTemplate(tb.Context(), engine, options)
 	check(tb, err)
 	tb.Cleanup(func() { check(tb, server.Close()) })
 	return server
 }
 
+// startFromTemplate keeps the templates in the user's cache, so each engine is initialised once on a machine.
+func startFromTemplate(ctx context.Context, engine testdb.Engine, options testdb.Options) (*testdb.Server, error) {
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return nil, err
+	}
+	options.Templates = filepath.Join(cache, "selectgate", "templates")
+	return testdb.Start(ctx, engine, options)
+}
+
+// PgBouncer puts a pooler in front of a PostgreSQL server until the test ends. Give its DSN to testgate.Setup.
+func PgBouncer(tb testing.TB, server *testdb.Server, mode testdb.PoolMode, settings ...string) *testdb.PgBouncer {
+	tb.Helper()
+	if _, err := testdb.FindPgBouncer(); err != nil {
+		Missing(tb, err)
+	}
+	pooler, err := server.StartPgBouncer(tb.Context(), mode, settings...)
+	check(tb, err)
+	tb.Cleanup(func() { check(tb, pooler.Close()) })
+	return pooler
+}
+
+// SkipIfShort leaves a test that starts a server out of `make test-quick`.
+func SkipIfShort(tb testing.TB) {
+	tb.Helper()
+	if testing.Short() {
+		tb.Skip("-short leaves out the tests that start a server")
+	}
+}
+
 // Need ends the test unless the engine is installed and selected.
 func Need(tb testing.TB, engine testdb.Engine) {
 	tb.Helper()
+	SkipIfShort(tb)
 	if !selected(engine) {
 		tb.Skipf("SELECTGATE_TEST_ENGINES leaves out %s", engine)
 	}

@@ -18,25 +18,35 @@ const (
 
 // initialize makes the data folder and arranges for the superuser's login.
 func (s *Server) initialize(ctx context.Context) error {
-	login := fmt.Sprintf(`CREATE USER IF NOT EXISTS root@'%%' IDENTIFIED BY '%[1]s';
+	if err := s.writeLogin(); err != nil {
+		return err
+	}
+	program, args := s.initializer()
+	return s.run(ctx, program, args)
+}
+
+// writeLogin writes the file that PostgreSQL reads when its data is made, and MySQL at each start.
+func (s *Server) writeLogin() error {
+	if s.isPostgres() {
+		return s.writeFile(loginFile, []byte(s.Password))
+	}
+	return s.writeFile(loginFile, fmt.Appendf(nil, `CREATE USER IF NOT EXISTS root@'%%' IDENTIFIED BY '%s';
 GRANT ALL ON *.* TO root@'%%' WITH GRANT OPTION;
 DROP USER IF EXISTS root@localhost, root@'127.0.0.1', root@'::1';
-`, s.Password)
-	program, args := s.program, append(s.mysqlStorage(), "--initialize-insecure")
+`, s.Password))
+}
+
+func (s *Server) initializer() (program string, args []string) {
 	switch {
 	case s.isPostgres():
-		login = s.Password
-		program, args = s.Bin("initdb"), []string{
+		return s.Bin("initdb"), []string{
 			"--pgdata", s.path(dataDir), "--username", s.User, "--pwfile", s.path(loginFile),
 			"--auth", "scram-sha-256", "--encoding", "UTF8", "--locale", "C", "--no-sync",
 		}
 	case s.Engine == MariaDB:
-		program, args = s.Bin("mariadb-install-db"), append(s.mysqlStorage(), "--skip-test-db", "--skip-name-resolve")
+		return s.Bin("mariadb-install-db"), append(s.mysqlStorage(), "--skip-test-db", "--skip-name-resolve")
 	}
-	if err := s.writeFile(loginFile, []byte(login)); err != nil {
-		return err
-	}
-	return s.run(ctx, program, args)
+	return s.program, append(s.mysqlStorage(), "--initialize-insecure")
 }
 
 func (s *Server) arguments() []string {

@@ -63,7 +63,7 @@ func (s *Server) spawn(ctx context.Context, program string, args []string) (p *p
 	// In a group of its own the server does not get the terminal's Ctrl-C before the gateway has stopped.
 	p.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	p.Cancel = func() error { return syscall.Kill(-p.Process.Pid, syscall.SIGKILL) }
-	dieWithParent(p.SysProcAttr, s.abortSignal())
+	dieWithParent(p.SysProcAttr, s.abort)
 	if s.account != nil {
 		p.SysProcAttr.Credential = &syscall.Credential{Uid: s.account.uid, Gid: s.account.gid}
 	}
@@ -99,10 +99,10 @@ func (s *Server) run(ctx context.Context, program string, args []string) error {
 }
 
 // launch starts the server and waits for a login to succeed.
-func (s *Server) launch(ctx context.Context) (err error) {
+func (s *Server) launch(ctx context.Context, args []string) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	p, err := s.spawn(context.WithoutCancel(ctx), s.program, s.arguments())
+	p, err := s.spawn(context.WithoutCancel(ctx), s.program, args)
 	if err != nil {
 		return err
 	}
@@ -135,14 +135,6 @@ func (s *Server) Stop() {
 	} else {
 		s.end(syscall.SIGTERM)
 	}
-}
-
-// abortSignal ends the server at once. PostgreSQL must be left to end its own children.
-func (s *Server) abortSignal() syscall.Signal {
-	if s.isPostgres() {
-		return syscall.SIGQUIT
-	}
-	return syscall.SIGKILL
 }
 
 func (s *Server) end(signal syscall.Signal) {

@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"syscall"
 
 	"github.com/go-sql-driver/mysql"
 	"github.com/jackc/pgx/v5"
@@ -30,6 +31,9 @@ type Options struct {
 	NoStatementLog bool
 	// Args are added to the server's command line, where they win over the defaults.
 	Args []string
+	// Templates is a folder that keeps one initialised data folder for each engine, to be copied. Servers
+	// made from one template have the same password. If it is empty, the server initialises its own.
+	Templates string
 }
 
 // A Server is a running database server. Stop, Restart and Close must not run at the same time as
@@ -44,6 +48,7 @@ type Server struct {
 	program string
 	dir     string
 	account *account
+	abort   syscall.Signal // ends the program at once
 	process *process
 }
 
@@ -53,15 +58,12 @@ func Start(ctx context.Context, engine Engine, options Options) (*Server, error)
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{Engine: engine, User: "root", Password: rand.Text(), options: options, program: program}
+	s := &Server{Engine: engine, User: "root", Password: rand.Text(), options: options, program: program, abort: syscall.SIGKILL}
 	if s.isPostgres() {
-		s.User = "postgres"
+		s.User, s.abort = "postgres", syscall.SIGQUIT // it must be left to end its own children
 	}
-	if s.account, err = serverAccount(); err != nil {
+	if err := s.makeFolder(string(engine)); err != nil {
 		return nil, err
-	}
-	if s.dir, err = os.MkdirTemp("", "selectgate-"+string(engine)+"-"); err != nil {
-		return nil, fmt.Errorf("making a folder for %s: %w", engine, err)
 	}
 	if err := s.create(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("starting %s: %w", engine, err), s.Close())
@@ -69,17 +71,34 @@ func Start(ctx context.Context, engine Engine, options Options) (*Server, error)
 	return s, nil
 }
 
-func (s *Server) create(ctx context.Context) error {
-	if err := errors.Join(s.account.own(s.dir), s.writeCertificate(), s.initialize(ctx)); err != nil {
+func (s *Server) makeFolder(name string) (err error) {
+	if s.account, err = serverAccount(); err != nil {
 		return err
 	}
-	// Another process can take the port between our finding it free and the server's binding it.
-	var err error
+	if s.dir, err = os.MkdirTemp("", "selectgate-"+name+"-"); err != nil {
+		return fmt.Errorf("making a folder for %s: %w", name, err)
+	}
+	return s.account.own(s.dir)
+}
+
+func (s *Server) create(ctx context.Context) error {
+	initialize := s.initialize
+	if s.options.Templates != "" {
+		initialize = s.initializeFromTemplate
+	}
+	if err := errors.Join(s.writeCertificate(), initialize(ctx)); err != nil {
+		return err
+	}
+	return s.onFreePort(func() error { return s.launch(ctx, s.arguments()) })
+}
+
+// onFreePort tries a few ports, since another process can take one before the server binds it.
+func (s *Server) onFreePort(launch func() error) (err error) {
 	for range 3 {
 		if s.Port, err = FreePort(); err != nil {
 			return err
 		}
-		if err = s.launch(ctx); !errors.Is(err, errExited) {
+		if err = launch(); !errors.Is(err, errExited) {
 			break
 		}
 	}
@@ -89,12 +108,12 @@ func (s *Server) create(ctx context.Context) error {
 // Restart stops the server if it runs, and starts it again with the same port and data.
 func (s *Server) Restart(ctx context.Context) error {
 	s.Stop()
-	return s.launch(ctx)
+	return s.launch(ctx, s.arguments())
 }
 
 // Close ends the server and removes its files.
 func (s *Server) Close() error {
-	s.end(s.abortSignal())
+	s.end(s.abort)
 	return os.RemoveAll(s.dir)
 }
 

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgx/v5/pgconn"
+
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/testing/dbtest"
 	"github.com/selectgate/selectgate/internal/testing/testdb"
@@ -62,4 +64,43 @@ func TestRestartKeepsPortAndData(t *testing.T) {
 		}
 		dbtest.Exec(t, server, "shop", "SELECT * FROM orders")
 	})
+}
+
+func TestCopiesOfATemplateShareNoData(t *testing.T) {
+	dbtest.Each(t, dbtest.All, func(t *testing.T, server *testdb.Server) {
+		dbtest.Shop(t, server)
+		other := dbtest.Start(t, server.Engine, testdb.Options{})
+		if other.Password != server.Password {
+			t.Error("the second server was not copied from the first one's template")
+		}
+		if other.Exec(t.Context(), "shop", "SELECT 1") == nil {
+			t.Error("the second server has the first one's database")
+		}
+	})
+}
+
+func TestPgBouncerLendsConnectionsAsItsModeSays(t *testing.T) {
+	server := dbtest.Newest(t, classify.Postgres)
+	dbtest.Exec(t, server, "", "CREATE ROLE pooled LOGIN PASSWORD 'secret'")
+	for mode, wantShared := range map[testdb.PoolMode]bool{testdb.SessionPooling: false, testdb.TransactionPooling: true} {
+		url := "postgres://pooled:secret@" + dbtest.PgBouncer(t, server, mode).Address() + "/postgres?sslmode=disable"
+		backend := func() string {
+			conn, err := pgconn.Connect(t.Context(), url)
+			if err != nil {
+				t.Fatal(err)
+			}
+			t.Cleanup(func() { conn.Close(t.Context()) })
+			results, err := conn.Exec(t.Context(), "SELECT pg_backend_pid()").ReadAll()
+			if err != nil {
+				t.Fatal(err)
+			}
+			return string(results[0].Rows[0][0])
+		}
+		if first, second := backend(), backend(); (first == second) != wantShared {
+			t.Errorf("in %s mode two idle clients had the backends %s and %s", mode, first, second)
+		}
+		if _, err := pgconn.Connect(t.Context(), url+"&search_path=x"); err == nil || !strings.Contains(err.Error(), "unsupported startup parameter") {
+			t.Errorf("in %s mode a login with a startup parameter gave %v", mode, err)
+		}
+	}
 }
