@@ -69,8 +69,14 @@ type Statement struct {
 	Tag string
 	// Settings are what the statement changes, in order.
 	Settings []Setting
+	// References are the places where the statement names a table, in the order of the text.
+	References []Reference
+	// Edits turn the client's text into what the server gets; see [Statement.Text]. They are in the
+	// order of the text, lie between Start and End, and do not overlap.
+	Edits []Edit
 	// Plan is the query whose planner estimate stands for this statement's cost, in the client's
-	// encoding and ready to follow EXPLAIN. It is empty if the statement runs no query.
+	// encoding and ready to follow EXPLAIN. It is empty if the statement runs no query. It is either
+	// the client's whole statement, to which [Statement.CostQuery] applies Edits, or has them applied.
 	Plan string
 	// Params is the highest parameter number that the statement expects from the protocol.
 	Params int
@@ -85,7 +91,7 @@ type Statement struct {
 	// Forward, on MySQL, is the text to send in place of the statement, in the client's encoding.
 	// For Set it holds the assignments that are Forwarded, and is empty if there are none. For Read
 	// it is empty unless the statement asks for a time limit, and is then the statement without that
-	// request, so that the server's own timer stays in force.
+	// request, so that the server's own timer stays in force. It has Edits applied.
 	Forward string
 	// ReadBack is set if the statement may change how the server lexes those that follow. It is
 	// then the last of its message, and the session's state must be read from the server after it.

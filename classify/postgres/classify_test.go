@@ -211,7 +211,11 @@ func TestStatementsSayWhatTheyDo(t *testing.T) {
 		"DEALLOCATE PREPARE ALL":                  {Kind: classify.Deallocate, Tag: "DEALLOCATE ALL"},
 	} {
 		want.End = len(sql)
-		if verdict := offline(sql); !reflect.DeepEqual(verdict.Statements, []statement{want}) {
+		verdict := offline(sql)
+		for i := range verdict.Statements {
+			verdict.Statements[i].References = nil // which have a test of their own
+		}
+		if !reflect.DeepEqual(verdict.Statements, []statement{want}) {
 			t.Errorf("%s: %v\n got %+v\nwant %+v", sql, verdict.Refusal, verdict.Statements, want)
 		}
 	}
@@ -266,6 +270,22 @@ func TestOffsetsAndPositionsAreInTheClientsText(t *testing.T) {
 	}
 	if got := Decode("\x80\xe9", "WIN1252"); got != "€é" {
 		t.Errorf("Decode gave %q", got)
+	}
+}
+
+func TestReferencesSayWhereEachTableIsNamed(t *testing.T) {
+	for encoding, e := range map[string]string{"UTF8": "é", "LATIN1": "\xe9"} {
+		names := []string{"pg_am", `hr /* . */ . "P` + e + `"`, `U&"d!0061t" UESCAPE '!'`, "s.to"}
+		sql := "SELECT '" + e + "'; WITH w AS (TABLE " + names[0] + ") SELECT (SELECT 1 FROM ONLY " + names[1] + " p) FROM w, " + names[2] + " uescape, " + names[3] + " *"
+		tables := []classify.Table{{Schema: "pg_catalog", Name: "pg_am"}, {Schema: "hr", Name: "Pé"}, {Name: "dat"}, {Schema: "s", Name: "to"}}
+		var want []classify.Reference
+		for i, name := range names {
+			want = append(want, classify.Reference{Table: tables[i], Start: strings.Index(sql, name), End: strings.Index(sql, name) + len(name)})
+		}
+		verdict := Classify(sql, Session{Encoding: encoding}, nil, nil)
+		if verdict.Refusal != nil || verdict.Statements[0].References != nil || !slices.Equal(verdict.Statements[1].References, want) {
+			t.Errorf("%s: got %+v, want %v", encoding, verdict, want)
+		}
 	}
 }
 

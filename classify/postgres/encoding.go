@@ -121,12 +121,17 @@ func newSource(sql, encoding string) (source, *classify.Refusal) {
 	return source{sent: sql, text: text, widened: widened}, nil
 }
 
-// sentOffset translates an offset in text to one in sent. Offsets must come in rising order.
+// sentOffset translates an offset in text to one in sent. It takes time in proportion to the
+// distance from the offset before.
 func (s *source) sentOffset(offset int) int {
 	if !s.widened {
 		return offset
 	}
-	s.sentAt += utf8.RuneCountInString(s.text[s.textAt:offset])
+	if offset < s.textAt {
+		s.sentAt -= utf8.RuneCountInString(s.text[offset:s.textAt])
+	} else {
+		s.sentAt += utf8.RuneCountInString(s.text[s.textAt:offset])
+	}
 	s.textAt = offset
 	return s.sentAt
 }

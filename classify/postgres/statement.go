@@ -25,6 +25,11 @@ func (j *judge) statement(raw syntax.Node) classify.Statement {
 	statement := j.dispatch(raw.Field("stmt"), text)
 	j.checkAttributes()
 	statement.Start, statement.End = end-len(text), end
+	statement.References = j.query.references
+	slices.SortFunc(statement.References, func(a, b classify.Reference) int { return a.Start - b.Start })
+	for i, reference := range statement.References {
+		statement.References[i].Start, statement.References[i].End = j.source.sentOffset(reference.Start), j.source.sentOffset(reference.End)
+	}
 	statement.Name = strings.Clone(statement.Name)
 	statement.CatalogOnly = statement.CatalogOnly || j.query.readsCatalog && !j.query.otherRows
 	if statement.Kind != classify.Prepare { // its parameters come from EXECUTE

@@ -22,8 +22,21 @@ func (j *judge) rangeVar(n syntax.Node) {
 	} else {
 		j.checkDatabase(n, n.Text("catalogname"))
 		item.relations = j.read(n, name)
+		j.refer(n, name, item.relations)
 	}
 	j.query.items = append(j.query.items, item)
+}
+
+// refer notes where the statement names a table.
+func (j *judge) refer(n syntax.Node, name classify.Table, relations []*Relation) {
+	if len(relations) == 1 {
+		name = relations[0].Table
+	} else {
+		name = classify.Table{Schema: strings.Clone(name.Schema), Name: strings.Clone(name.Name)}
+	}
+	if start := n.Location(); start >= 0 {
+		j.query.references = append(j.query.references, classify.Reference{Table: name, Start: start, End: syntax.NameEnd(j.source.text, start)})
+	}
 }
 
 // read judges a read of the named relation, and returns what the name can mean.

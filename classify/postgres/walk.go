@@ -19,6 +19,8 @@ type query struct {
 	// items are the statement's FROM items, and suspects its fields that share a refused function's name.
 	items    []fromItem
 	suspects []suspect
+	// references hold offsets in the text that the parser read.
+	references []classify.Reference
 }
 
 // walk checks a node and everything below it. A case that returns early has walked the children itself.

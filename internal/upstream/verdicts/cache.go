@@ -109,7 +109,13 @@ func (c *Cache[S, N]) put(k key[S], e entry[N]) {
 func weigh(sql string, verdict *classify.Verdict) int {
 	size := 600 + 3*len(sql) + 200*len(verdict.Tables)
 	for _, statement := range verdict.Statements {
-		size += 200 + 96*len(statement.Settings)
+		size += 300 + 96*len(statement.Settings) + 48*len(statement.References)
+		for _, edit := range statement.Edits {
+			size += 48 + len(edit.Text)
+		}
+		if len(statement.Edits) > 0 {
+			size += len(statement.Plan) + len(statement.Forward)
+		}
 	}
 	if verdict.Refusal != nil {
 		size += len(verdict.Refusal.Reason)

@@ -20,6 +20,7 @@ import (
 //     touches the run that could make it a name, 0x1, 1e1, 1_0, 1.0 or $1, and it fits 32 bits.
 //  4. So the classifier would take the same steps to the same verdict, but for the text that it
 //     copies into it. In a plain read that is only Plan, which restate takes from the new text.
+//     Edits hold offsets, which are the same for both texts, and never the client's digits.
 
 const (
 	// maxDigits keeps a number within 32 bits. PostgreSQL takes a larger one for another type.

@@ -47,6 +47,35 @@ func (l *Lexer) exhausted() bool { return l.rescans > 1<<18+4*len(l.text) }
 // NewLexer returns a lexer at the start of text.
 func NewLexer(text string) *Lexer { return &Lexer{text: text} }
 
+// LexerAt returns a lexer at an offset of text at which a token starts or ends.
+func LexerAt(text string, offset int) *Lexer { return &Lexer{text: text, at: offset} }
+
+// Peek returns the token that Next would.
+func (l *Lexer) Peek() Token {
+	ahead := Lexer{text: l.text, at: l.at}
+	return ahead.Next()
+}
+
+// Name reads one part of a name, with its UESCAPE clause if it has one, and returns the offset after it.
+func (l *Lexer) Name() int {
+	token := l.Next()
+	if token.Kind == Quoted && token.Text[0] != '"' && l.Peek().Is("uescape") {
+		l.Next()
+		token = l.Next()
+	}
+	return token.End()
+}
+
+// NameEnd returns the offset after the name, of one or more parts, that starts at an offset of text.
+func NameEnd(text string, start int) int {
+	lexer := Lexer{text: text, at: start}
+	end := lexer.Name()
+	for lexer.Next().Text == "." {
+		end = lexer.Name()
+	}
+	return end
+}
+
 // Next returns the next token, skipping space and comments. A comment that is not closed is the End.
 func (l *Lexer) Next() Token {
 	l.joins = l.joins[:0]
