@@ -1,15 +1,14 @@
 // Package configedit changes one agent in the text of a configuration, and leaves every other byte alone.
 //
-// Printing a YAML tree again would lose the file's layout, so an edit is made in the text, at each
-// place in turn that looks right. Nothing rests on those guesses: an edit is taken only if the real
-// parser reads it as the old configuration with exactly the change that was asked for.
+// Printing a syntax tree again would lose the file's layout, so the tree only says where to cut the
+// text. An edit is taken only if the real parser reads it as the old configuration with exactly the
+// change that was asked for: an anchor can make one place count for several.
 package configedit
 
 import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"iter"
 	"maps"
 	"reflect"
 	"regexp"
@@ -55,10 +54,12 @@ func Add(text []byte, path string, agent Agent) (*Change, error) {
 			return nil, errorf("say which databases the agent may read, with --database and some of: %s", strings.Join(agent.Databases, ", "))
 		}
 	}
-	added := agent.entry()
-	section := entry{key: "agents", children: []entry{added}}
-	edits := []iter.Seq[string]{insertions(string(text), "agents", added), additions(string(text), section)}
-	return choose(before, edits, agent, func(after *config.Agent) *config.Agent { return after })
+	return apply(before, text, agent.Name, func(f *file) string {
+		if section := find(f.root, "agents"); section != nil {
+			return f.insert(section, agent.entry())
+		}
+		return f.append(entry{key: "agents", children: []entry{agent.entry()}})
+	}, func(got *config.Agent) bool { return got != nil && string(got.PasswordHash) == agent.PasswordHash })
 }
 
 // SetPassword replaces an agent's password or password_hash, or gives it one.
@@ -73,43 +74,39 @@ func SetPassword(text []byte, path string, agent Agent) (*Change, error) {
 	want := *before.Agents[agent.Name]
 	want.Password, want.PasswordHash = "", dsn.Secret(agent.PasswordHash)
 	hash := entry{key: "password_hash", value: quote(agent.PasswordHash)}
-	edits := []iter.Seq[string]{replacements(string(text), agent.Name, hash), insertions(string(text), agent.Name, hash)}
-	return choose(before, edits, agent, func(*config.Agent) *config.Agent { return &want })
+	return apply(before, text, agent.Name, func(f *file) string {
+		own := find(f.root, "agents", agent.Name)
+		if own == nil {
+			return f.text
+		}
+		if old := cmp.Or(find(own.Value, "password"), find(own.Value, "password_hash")); old != nil {
+			return f.replace(old, hash)
+		}
+		return f.insert(own, hash)
+	}, func(got *config.Agent) bool { return reflect.DeepEqual(got, &want) })
 }
 
-// maxTries bounds the work on a file in which many places look right.
-const maxTries = 16
-
-// choose returns the first edit that gives the agent its hash, makes it what want says, and changes nothing else.
-func choose(before *config.Config, edits []iter.Seq[string], agent Agent, want func(*config.Agent) *config.Agent) (*Change, error) {
-	var firstErr error
-	for _, kind := range edits {
-		tries := 0
-		for text := range kind {
-			if tries++; tries > maxTries {
-				break
-			}
-			after, err := config.Parse([]byte(text), before.Path)
-			if err != nil {
-				firstErr = cmp.Or(firstErr, err)
-				continue
-			}
-			got := after.Agents[agent.Name]
-			if got == nil || string(got.PasswordHash) != agent.PasswordHash {
-				continue
-			}
-			expected := *before
-			expected.Hash, expected.Agents = after.Hash, maps.Clone(before.Agents)
-			expected.Agents[agent.Name] = want(got)
-			if reflect.DeepEqual(&expected, after) {
-				return &Change{Text: []byte(text), Before: before, After: after}, nil
-			}
+// apply makes an edit, and checks that it leaves the named agent as wanted and changes nothing else.
+func apply(before *config.Config, text []byte, name string, edit func(*file) string, wanted func(*config.Agent) bool) (*Change, error) {
+	if f, ok := parse(string(text)); ok {
+		edited := []byte(edit(f))
+		after, err := config.Parse(edited, before.Path)
+		if err != nil {
+			return nil, errorf("nothing was changed, as the file would not be valid afterwards: %w", err)
+		}
+		if wanted(after.Agents[name]) && reflect.DeepEqual(without(before, name), without(after, name)) {
+			return &Change{Text: edited, Before: before, After: after}, nil
 		}
 	}
-	if firstErr != nil {
-		return nil, errorf("nothing was changed, as the file would not be valid afterwards: %w", firstErr)
-	}
 	return nil, errorf("nothing was changed: %s is not UTF-8, or shares this part with others through an anchor; edit it yourself", before.Path)
+}
+
+// without returns all of a configuration that an edit of one agent must leave alone.
+func without(cfg *config.Config, agent string) config.Config {
+	rest := *cfg
+	rest.Hash, rest.Agents = "", maps.Clone(cfg.Agents)
+	delete(rest.Agents, agent)
+	return rest
 }
 
 // An entry is a key with either a value, written as JSON, or entries of its own.
@@ -176,98 +173,4 @@ func (e entry) block(newline, indent, step string) string {
 		text += child.block(newline, indent+step, step)
 	}
 	return text
-}
-
-func newlineOf(text string) string {
-	return cmp.Or(regexp.MustCompile(`\r\n|\r|\n`).FindString(text), "\n")
-}
-
-// keyPattern matches a key and its colon. Group 1 is the blank space before it.
-func keyPattern(key string) string {
-	return `(?:^\x{FEFF}?|[\r\n{,])([ \t]*)["']?` + regexp.QuoteMeta(key) + `["']?[ \t]*:`
-}
-
-const blanks = `(?:\s|#[^\r\n]*[\r\n])*` // space and comments
-
-var (
-	openBrace  = regexp.MustCompile(`^` + blanks + `(?:&\S+\s+)?\{`)
-	closeBrace = regexp.MustCompile(`^` + blanks + `\}`)
-	nullValue  = regexp.MustCompile(`^[ \t]*(?:null|~)`)
-	restOfLine = regexp.MustCompile(`^[^\r\n]*`)
-	nextIndent = regexp.MustCompile(`[\r\n]( *)[^\s#]`)
-)
-
-// insertions yields text with the entry put first in the mapping under key, for each place where key appears.
-func insertions(text, key string, e entry) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for _, at := range regexp.MustCompile(keyPattern(key)).FindAllStringSubmatchIndex(text, -1) {
-			if !yield(text[:at[1]] + insert(text[at[1]:], text[at[2]:at[3]], newlineOf(text), e)) {
-				return
-			}
-		}
-	}
-}
-
-// insert edits what follows the colon of a key that is indented by indent.
-func insert(rest, indent, newline string, e entry) string {
-	if open := openBrace.FindString(rest); open != "" {
-		if rest = rest[len(open):]; closeBrace.MatchString(rest) {
-			return open + e.flow() + rest
-		}
-		return open + e.flow() + "," + rest
-	}
-	if null := nullValue.FindString(rest); null != "" {
-		return " {" + e.flow() + "}" + rest[len(null):]
-	}
-	line, step := restOfLine.FindString(rest), "  "
-	if next := nextIndent.FindStringSubmatch(rest); next != nil && len(next[1]) > len(indent) {
-		step = next[1][len(indent):]
-	}
-	return line + e.block(newline, indent+step, step) + rest[len(line):]
-}
-
-// additions yields text with the entry added at the top level.
-func additions(text string, e entry) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		body := strings.TrimPrefix(text, "\uFEFF")
-		if openBrace.MatchString(body) {
-			yield(text[:len(text)-len(body)] + insert(body, "", "", e))
-			return
-		}
-		newline := newlineOf(text)
-		indent := ""
-		if first := nextIndent.FindStringSubmatch("\n" + body); first != nil {
-			indent = first[1]
-		}
-		yield(strings.TrimSuffix(text, newline) + e.block(newline, indent, "  ") + newline)
-	}
-}
-
-const passwordKey = `["']?\bpassword(?:_hash)?["']?[ \t]*:\s*`
-
-// A password's value is quoted, or plain to the end of its line, or plain inside braces.
-var passwordForms = []*regexp.Regexp{
-	regexp.MustCompile(passwordKey + `(?:"(?:[^"\\]|\\.)*"|'(?:[^']|'')*')`),
-	regexp.MustCompile(passwordKey + `[^\s"']\S*(?:[ \t]+[^\s#]\S*)*`),
-	regexp.MustCompile(passwordKey + `(?:\$\{[^}]*\}|[^,}\r\n])+`),
-}
-
-// replacements yields text with the entry in place of a password that follows the agent's name.
-func replacements(text, agent string, e entry) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for _, name := range regexp.MustCompile(keyPattern(agent)).FindAllStringIndex(text, -1) {
-			head, rest := text[:name[1]], text[name[1]:]
-			for _, form := range passwordForms {
-				for _, at := range form.FindAllStringIndex(rest, 2) { // the first may be in a comment
-					written := e.key + ": " + e.value
-					if rest[at[0]] == '"' {
-						written = e.flow()
-					}
-					if !yield(head + rest[:at[0]] + written + rest[at[1]:]) {
-						return
-					}
-				}
-			}
-		}
-	}
 }

@@ -66,6 +66,9 @@ func TestSetPasswordChangesNothingElse(t *testing.T) {
 		"quoted":        head + "  bob:\n    databases: [shop]\n    «password: 'it''s # here'" + to + "\n" + tail,
 		"a variable":    head + "  bob: {«password: ${BOB_PASSWORD}" + to + ", databases: [shop]}\n" + tail,
 		"a hash":        head + "  bob:\n    # password: was here\n    «password_hash: " + credential.New("old").Encode() + to + "\n    databases: [shop]\n" + tail,
+		"a block":       head + "  bob:\n    «password: >\n      two\n      lines" + to + "\n    databases: [shop]\n" + tail,
+		"after escapes": head + "  bob: {principal: \"caf\\u00e9\\t\\\\u é\",  «password: x" + to + ", databases: [shop]}\n" + tail,
+		"CR":            strings.ReplaceAll(head+"  bob:\n    «password: x"+to+"\n    databases: [shop]\n"+tail, "\n", "\r"),
 		"none till now": head + "  bob:\n    «|password_hash: \"HASH\"\n    »databases: [shop]\n" + tail,
 		"JSON":          "{" + jsonDatabases + `, "agents": {"bob": {«"password": "a\"b"|"password_hash": "HASH"», "databases": ["shop"]}}}`,
 	} {
