@@ -67,19 +67,16 @@ func TestKillingTheStoreStopsCallsUntilItReturns(t *testing.T) {
 func TestAStoreThatRestartsQuicklyFailsNoLogin(t *testing.T) {
 	t.Parallel()
 	store := startStore(t)
-	g := plan{db: database(t, classify.Postgres), url: store.URL()}.start(t)
-	store.Kill()
-	killed, visited := time.Now(), make(chan error, 1)
+	cable := newCable(t, store)
+	g := plan{db: database(t, classify.Postgres), url: cable.url}.start(t)
+	cable.shut()
+	command(t, store, "FLUSHALL")
+	visited := make(chan error, 1)
 	go func() { visited <- g.visit("agent", "agent-password") }()
 	dbtest.Eventually(t, "the outage to be noticed", func() bool { return len(g.do(admin.Status, "").Status.Problems) > 1 })
-	time.Sleep(5 * fleet.Beat) // the length of the outage
-	must(t, store.Revive())
-	outage := time.Since(killed)
-	if err := <-visited; err != nil && outage > fleet.Grace/2 {
-		t.Skipf("the store took %v to restart", outage)
-	} else {
-		must(t, err)
-	}
+	cable.awaitAttempts(t)
+	cable.plug()
+	must(t, <-visited)
 }
 
 func TestAnEmptyStoreLiftsNothingAndRefundsNothing(t *testing.T) {
@@ -190,22 +187,16 @@ func TestAGatewayDoesNotStartWithoutItsStore(t *testing.T) {
 
 func TestAGatewayWaitsForAStoreThatStartsAfterIt(t *testing.T) {
 	t.Parallel()
-	store := startStore(t)
-	g, started := plan{db: database(t, classify.Postgres), url: store.URL()}.prepare(t), make(chan error, 1)
-	store.Kill()
-	began := time.Now()
+	cable := newCable(t, startStore(t))
+	g, started := plan{db: database(t, classify.Postgres), url: cable.url}.prepare(t), make(chan error, 1)
+	cable.shut()
 	go func() { started <- g.start() }()
-	time.Sleep(5 * fleet.Beat) // how much later the store is
+	cable.awaitAttempts(t)
 	if len(started) > 0 {
 		t.Fatalf("without its store, the start ended with %v", <-started)
 	}
-	must(t, store.Revive())
-	late := time.Since(began)
-	if err := <-started; err != nil && late > fleet.Grace/2 {
-		t.Skipf("the store took %v to start", late)
-	} else {
-		must(t, err)
-	}
+	cable.plug()
+	must(t, <-started)
 	must(t, g.visit("agent", "agent-password"))
 }
 

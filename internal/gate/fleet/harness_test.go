@@ -3,6 +3,7 @@ package fleet_test
 import (
 	"context"
 	"database/sql"
+	"flag"
 	"fmt"
 	"io"
 	"net"
@@ -12,6 +13,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -33,6 +35,7 @@ const serveVariable = "FLEET_TEST_SERVE"
 func TestMain(m *testing.M) {
 	path := os.Getenv(serveVariable)
 	if path == "" {
+		_ = flag.Set("test.parallel", "8") // these tests mostly wait for leases to run out
 		dbtest.Main(m)
 	}
 	cfg, err := config.Load(path)
@@ -74,6 +77,7 @@ const (
 
 func startStore(t *testing.T, settings ...string) *fleettest.Store {
 	t.Helper()
+	dbtest.SkipIfShort(t)
 	if _, err := fleettest.Find(); err != nil {
 		dbtest.Missing(t, err)
 	}
@@ -304,6 +308,9 @@ type cable struct {
 	mu     sync.Mutex
 	pulled bool
 	ends   []net.Conn
+	// While closed is set it hangs up on every caller, and attempts counts them.
+	closed   atomic.Bool
+	attempts atomic.Int64
 }
 
 func newCable(t *testing.T, store *fleettest.Store) *cable {
@@ -319,6 +326,11 @@ func newCable(t *testing.T, store *fleettest.Store) *cable {
 			near, err := listener.Accept()
 			if err != nil {
 				return
+			}
+			if c.closed.Load() {
+				c.attempts.Add(1)
+				near.Close()
+				continue
 			}
 			far, err := net.Dial("tcp", store.Address)
 			if err != nil {
@@ -358,8 +370,24 @@ func (c *cable) pull() {
 	c.pulled = true
 }
 
+// shut makes the store look stopped. Unlike a real start, plug then takes no time, even on a busy machine.
+func (c *cable) shut() {
+	c.closed.Store(true)
+	c.hangUp()
+}
+
+// awaitAttempts waits until the gateway has found the cable shut several times.
+func (c *cable) awaitAttempts(t *testing.T) {
+	dbtest.Eventually(t, "the gateway to try the store again", func() bool { return c.attempts.Load() >= 8 })
+}
+
 // plug ends the connections that have lost bytes, and lets new ones through.
 func (c *cable) plug() {
+	c.hangUp()
+	c.closed.Store(false)
+}
+
+func (c *cable) hangUp() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, end := range c.ends {

@@ -16,43 +16,32 @@ import (
 	"github.com/selectgate/selectgate/internal/testing/testgate"
 )
 
-func TestAHaltClearsTheProcessListWithinASecond(t *testing.T) {
+func TestAHaltClearsTheProcessList(t *testing.T) {
 	onEveryEngine(t, "max_running: 3", func(t *testing.T, g *gateway) {
 		bystander := g.sleep(g.session("other", "other-password"), "bystander")
 		conns := [...]*sql.Conn{g.Conn(t), g.Conn(t), g.Conn(t), g.Conn(t)}
-		// A busy machine can make any one round slow, but nothing makes a slow halt fast.
-		for round := 1; ; round++ {
-			waiting := make(chan error, 1)
-			calls := []<-chan error{
-				g.sleep(conns[0], "doomed"),
-				g.sleep(conns[1], "doomed"),
-				g.begin(conns[2], "SELECT sum(a.id + b.id + c.id + d.id) AS doomed FROM items a, items b, items c, items d", "doomed"),
-				waiting,
-			}
-			go func() { waiting <- run(conns[3], "SELECT 1 AS doomed") }()
-			dbtest.Eventually(t, "a call to wait for a slot", func() bool { return g.do(admin.Status, "").Status.Agents[0].Usage.Waiting == 1 })
-
-			began := time.Now()
-			effect := g.do(admin.Halt, testgate.Agent).Effect
-			g.waitUntilGone("doomed")
-			took := time.Since(began)
-			t.Logf("the process list was clear %v after the halt", took)
-
-			for _, call := range calls {
-				wantError(t, <-call, "selectgate: halted: ")
-			}
-			if effect.Running != 4 || effect.NotSaved+effect.NotRecorded != "" {
-				t.Errorf("effect %+v", effect)
-			}
-			wantError(t, run(conns[0], "SELECT 1"), "selectgate: halted: ")
-			g.do(admin.Resume, testgate.Agent)
-			must(t, run(conns[0], "SELECT 1"))
-			if took < time.Second {
-				break
-			} else if round == 5 {
-				t.Fatal("no halt cleared the process list within a second")
-			}
+		waiting := make(chan error, 1)
+		calls := []<-chan error{
+			g.sleep(conns[0], "doomed"),
+			g.sleep(conns[1], "doomed"),
+			g.begin(conns[2], "SELECT sum(a.id + b.id + c.id + d.id) AS doomed FROM items a, items b, items c, items d", "doomed"),
+			waiting,
 		}
+		go func() { waiting <- run(conns[3], "SELECT 1 AS doomed") }()
+		dbtest.Eventually(t, "a call to wait for a slot", func() bool { return g.do(admin.Status, "").Status.Agents[0].Usage.Waiting == 1 })
+
+		effect := g.do(admin.Halt, testgate.Agent).Effect
+		g.waitUntilGone("doomed")
+
+		for _, call := range calls {
+			wantError(t, <-call, "selectgate: halted: ")
+		}
+		if effect.Running != 4 || effect.NotSaved+effect.NotRecorded != "" {
+			t.Errorf("effect %+v", effect)
+		}
+		wantError(t, run(conns[0], "SELECT 1"), "selectgate: halted: ")
+		g.do(admin.Resume, testgate.Agent)
+		must(t, run(conns[0], "SELECT 1"))
 		if len(bystander) > 0 || g.onServer("bystander") != 1 {
 			t.Error("another agent's query was stopped")
 		}

@@ -44,14 +44,22 @@ type database struct {
 	table string
 	// connections lists the ids of the server's other connections.
 	connections string
+	// running lists the statements that are running, and ends in the column of their text.
+	running string
 	// load is point selects from 8 clients.
 	load workload
 }
 
 func (b *bench) databases(postgres, maria *testdb.Server) [2]database {
 	return [2]database{
-		{postgres, "pgbench_accounts", "SELECT pid FROM pg_stat_activity WHERE datname = 'bench' AND pid <> pg_backend_pid()", b.pgbench(postgres, "-S", "-c8", "-j2")},
-		{maria, "sbtest1", "SELECT id FROM information_schema.processlist WHERE id <> CONNECTION_ID()", b.sysbench("--threads=8")},
+		{
+			postgres, "pgbench_accounts", "SELECT pid FROM pg_stat_activity WHERE datname = 'bench' AND pid <> pg_backend_pid()",
+			"SELECT pid FROM pg_stat_activity WHERE state = 'active' AND query", b.pgbench(postgres, "-S", "-c8", "-j2"),
+		},
+		{
+			maria, "sbtest1", "SELECT id FROM information_schema.processlist WHERE id <> CONNECTION_ID()",
+			"SELECT id FROM information_schema.processlist WHERE info", b.sysbench("--threads=8"),
+		},
 	}
 }
 

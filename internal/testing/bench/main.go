@@ -67,9 +67,6 @@ func run() (err error) {
 			err = errors.Join(err, cleanup())
 		}
 	}()
-	if err := os.Chmod(b.dir, 0o755); err != nil { // PgBouncer does not run as root
-		return err
-	}
 
 	if err := b.classification(); err != nil {
 		return err
@@ -79,6 +76,9 @@ func run() (err error) {
 		return err
 	}
 	if err := b.throughput(postgres); err != nil {
+		return err
+	}
+	if err := b.halting(postgres); err != nil {
 		return err
 	}
 	return b.memory(postgres)

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/selectgate/selectgate/internal/testing/fleettest"
 	"github.com/selectgate/selectgate/internal/testing/testdb"
 )
 
@@ -23,6 +24,8 @@ type route struct {
 	// process is the proxy on the way, if there is one, and metrics its port for them.
 	process *os.Process
 	metrics int
+	// stateDir is set for a gateway.
+	stateDir string
 }
 
 func (r route) url() string {
@@ -58,6 +61,7 @@ func (b *bench) startGateway(server *testdb.Server, maxBytes, more string) (r ro
 	if r.metrics, err = testdb.FreePort(); err != nil {
 		return r, err
 	}
+	r.stateDir = filepath.Join(b.dir, fmt.Sprint("state-", r.port))
 	config, err := b.write(fmt.Sprintf("gateway-%d.yaml", r.port),
 		fmt.Sprintf(gatewayConfig, r.port, server.Engine.Dialect(), r.metrics, server.DSN("bench"), maxBytes, more))
 	if err == nil {
@@ -66,36 +70,23 @@ func (b *bench) startGateway(server *testdb.Server, maxBytes, more string) (r ro
 	return r, err
 }
 
-func (b *bench) startPgBouncer(server *testdb.Server) (r route, err error) {
-	r = direct(server)
-	if r.port, err = testdb.FreePort(); err != nil {
-		return r, err
-	}
-	users, err := b.write("users.txt", fmt.Sprintf("%q %q\n", r.user, r.password))
+func (b *bench) startPgBouncer(server *testdb.Server) (route, error) {
+	pooler, err := server.StartPgBouncer(b.ctx, testdb.SessionPooling, "default_pool_size = 64", "log_connections = 0", "log_disconnections = 0")
 	if err != nil {
-		return r, err
+		return route{}, err
 	}
-	config, err := b.write("pgbouncer.ini", fmt.Sprintf(`[databases]
-bench = host=127.0.0.1 port=%d
-[pgbouncer]
-listen_addr = 127.0.0.1
-listen_port = %d
-unix_socket_dir =
-pool_mode = session
-default_pool_size = 64
-server_tls_sslmode = disable
-auth_type = scram-sha-256
-auth_file = %s
-`, server.Port, r.port, users))
+	b.cleanups = append(b.cleanups, pooler.Close)
+	return route{port: pooler.Port, user: server.User, password: server.Password}, nil
+}
+
+// startStore returns the line of configuration that joins a gateway to a new fleet.
+func (b *bench) startStore() (string, error) {
+	store, err := fleettest.Start()
 	if err != nil {
-		return r, err
+		return "", err
 	}
-	args := []string{"--quiet", config}
-	if os.Geteuid() == 0 {
-		args = append(args, "--user", "nobody")
-	}
-	r.process, err = b.serve(r.port, "pgbouncer", args...)
-	return r, err
+	b.cleanups = append(b.cleanups, func() error { store.Kill(); return nil })
+	return fmt.Sprintf("fleet: {url: %q}", store.URL()), nil
 }
 
 func (b *bench) startHAProxy(server *testdb.Server) (r route, err error) {

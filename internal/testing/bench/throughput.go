@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/selectgate/selectgate/internal/testing/fleettest"
 	"github.com/selectgate/selectgate/internal/testing/testdb"
 )
 
@@ -67,18 +66,11 @@ func (b *bench) fleetThroughput(postgres *testdb.Server, single route) error {
 	if !b.only.MatchString(name) {
 		return nil
 	}
-	program, err := fleettest.Find()
+	fleet, err := b.startStore()
 	if err != nil {
 		return err
 	}
-	port, err := testdb.FreePort()
-	if err != nil {
-		return err
-	}
-	if _, err := b.serve(port, program, "--bind", "127.0.0.1", "--port", strconv.Itoa(port), "--save", "", "--dir", b.dir); err != nil {
-		return err
-	}
-	member, err := b.startGateway(postgres, "4GiB", fmt.Sprintf(`fleet: {url: "redis://127.0.0.1:%d"}`, port))
+	member, err := b.startGateway(postgres, "4GiB", fleet)
 	if err != nil {
 		return err
 	}
