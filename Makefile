@@ -1,7 +1,7 @@
 # TESTFLAGS is added to `go test`, as in: make test TESTFLAGS='-race -run Audit'
 TESTFLAGS ?=
 
-.PHONY: dist bench build demo test lint clean
+.PHONY: dist bench build demo test test-quick lint clean
 
 build:
 	@scripts/install-servers compiler
@@ -20,6 +20,10 @@ test:
 	@scripts/install-servers test
 	@scripts/install-clients --missing
 	go test -p 4 -timeout 30m $(TESTFLAGS) ./...
+
+test-quick:
+	@scripts/install-servers compiler
+	go test -short -vet=off $(TESTFLAGS) ./...
 
 # BENCHFLAGS is added to the benchmark's flags, as in: make bench BENCHFLAGS='-only Point -soak 1m'
 bench: build
