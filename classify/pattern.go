@@ -21,16 +21,9 @@ type part struct {
 
 // ParsePattern reads a pattern as the configuration writes it.
 func ParsePattern(text string) (Pattern, error) {
-	var parts []part
-	for rest := strings.TrimSpace(text); ; rest = strings.TrimSpace(rest[1:]) {
-		next, after, err := cutPart(rest)
-		if err != nil {
-			return Pattern{}, fmt.Errorf("table pattern %q %w; write schema.table, such as public.orders or public.*", text, err)
-		}
-		parts = append(parts, next)
-		if rest = after; rest == "" {
-			break
-		}
+	parts, _, err := splitParts(text)
+	if err != nil {
+		return Pattern{}, fmt.Errorf("table pattern %q %w; write schema.table, such as public.orders or public.*", text, err)
 	}
 	switch len(parts) {
 	case 1:
@@ -39,6 +32,22 @@ func ParsePattern(text string) (Pattern, error) {
 		return Pattern{text: text, schema: parts[0], name: parts[1]}, nil
 	default:
 		return Pattern{}, fmt.Errorf("table pattern %q has more than two parts; write schema.table, and quote a name that holds a dot", text)
+	}
+}
+
+// splitParts also returns the offset of the dot before the last part, in text without its outer spaces.
+func splitParts(text string) (parts []part, lastDot int, err error) {
+	text = strings.TrimSpace(text)
+	for rest := text; ; rest = strings.TrimSpace(rest[1:]) {
+		next, after, err := cutPart(rest)
+		if err != nil {
+			return nil, 0, err
+		}
+		parts = append(parts, next)
+		if rest = after; rest == "" {
+			return parts, lastDot, nil
+		}
+		lastDot = len(text) - len(rest)
 	}
 }
 
@@ -81,9 +90,23 @@ func (p Pattern) Matches(t Table) bool { return p.schema.matches(t.Schema) && p.
 
 // Names reports whether the pattern singles the table out, with no wildcard in the table's own name
 // and none, unless the schema was left out, in the schema's.
-func (p Pattern) Names(t Table) bool {
+func (p Pattern) Names(t Table) bool { return p.Exact() && p.Matches(t) }
+
+// Exact reports whether the pattern was written with no wildcard.
+func (p Pattern) Exact() bool {
 	schemaLeftOut := !strings.Contains(p.text, "*")
-	return p.Matches(t) && p.name.exact() && (p.schema.exact() || schemaLeftOut)
+	return p.name.exact() && (p.schema.exact() || schemaLeftOut)
+}
+
+// Schema returns the first part, as Name does. It is * if the schema was left out.
+func (p Pattern) Schema() (text string, literal bool) { return p.schema.text, p.schema.quoted }
+
+// Name returns the table's part. Unless it is literal, it matches in any case and may hold wildcards.
+func (p Pattern) Name() (text string, literal bool) { return p.name.text, p.name.quoted }
+
+// covers reports whether p matches every name that other does.
+func (p part) covers(other part) bool {
+	return p.matches(other.text) && (other.quoted || !p.quoted)
 }
 
 func (p part) exact() bool { return p.quoted || !strings.Contains(p.text, "*") }

@@ -34,10 +34,32 @@ type Policy struct {
 	DenyTables []Pattern
 	// AllowFunctions names further functions that may be called, as name or schema.name.
 	AllowFunctions []string
+
+	// DenyColumns do not exist for the agent. They win over Masks.
+	DenyColumns []DeniedColumn
+	// Masks replace the values of columns, in every clause.
+	Masks []Mask
+	// Filters hide rows. All that match a table apply.
+	Filters []Filter
+	// TrustTables may be read although they draw on a denied column, a masked one or a filtered table.
+	// The entries that match them directly still apply.
+	TrustTables []Pattern
+	// ScopedCatalog leaves what the agent cannot read out of the system catalogs.
+	ScopedCatalog bool
+
+	// Token holds what token('KEY') stands for. A login with values has its own copy of the policy,
+	// so a verdict that is cached by a policy's address never serves another token.
+	Token map[string]string
+	// NullTokens makes token('KEY') NULL where Token lacks the key. It is for checking the entries
+	// against a database, and must not be set for a session.
+	NullTokens bool
 }
 
-// Scoped reports whether the policy narrows the tables that may be read.
-func (p *Policy) Scoped() bool { return len(p.AllowTables)+len(p.DenyTables) > 0 }
+// Scoped reports whether the policy narrows the tables, columns or rows that may be read.
+func (p *Policy) Scoped() bool { return len(p.AllowTables)+len(p.DenyTables) > 0 || p.Protects() }
+
+// Protects reports whether the policy denies a column, masks one or filters rows.
+func (p *Policy) Protects() bool { return len(p.DenyColumns)+len(p.Masks)+len(p.Filters) > 0 }
 
 // AllowsFunction reports whether functions.allow names the function. Case does not matter.
 func (p *Policy) AllowsFunction(schema, name string) bool {

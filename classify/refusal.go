@@ -5,7 +5,7 @@ import "fmt"
 // A Rule names the reason for a refusal. Rules are stable: clients and audit exports depend on them.
 type Rule string
 
-// The rules. The first seven are decided from the statement; the rest by the gateway as it runs.
+// The rules. The first eight are decided from the statement; the rest by the gateway as it runs.
 const (
 	RuleParse     Rule = "parse"     // not valid SQL
 	RuleWrite     Rule = "write"     // would change data or schema, or lock
@@ -13,6 +13,7 @@ const (
 	RuleFunction  Rule = "function"  // a function that is not on the allow-list
 	RuleSetting   Rule = "setting"   // a setting or value that is not on the allow-list
 	RuleTable     Rule = "table"     // a table out of scope
+	RuleColumn    Rule = "column"    // a denied column
 	RuleDatabase  Rule = "database"  // a database out of scope
 	RuleSize      Rule = "size"      // too long or too deep
 	RuleRows      Rule = "rows"      // over max_rows

@@ -25,6 +25,12 @@ type Verdict struct {
 	// Tables lists the tables that the text names, resolved where possible, sorted and without
 	// repeats. A refusal keeps those that were seen.
 	Tables []Table
+	// Columns lists the columns of Tables that the text reads, with * expanded. Where the classifier
+	// is unsure it lists too many. Masked lists those of them that are under a mask.
+	Columns, Masked []Column
+	// Filtered lists those of Tables that are under a row filter, and Behind the tables that are
+	// reached through views. All four are sorted and without repeats.
+	Filtered, Behind []Table
 	// Fingerprint is equal for texts that differ only in their literals. It serves to group calls
 	// in reports, and is too coarse to decide anything by.
 	Fingerprint string

@@ -117,6 +117,7 @@ func (r *reader) fileText(n node) string {
 
 func (r *reader) agent(n node, c *Config) *Agent {
 	a := &Agent{Name: r.name(n, n.key), Policy: &classify.Policy{}, Limits: c.Limits}
+	var catalog node
 	r.section(n, keys{
 		"password":      func(n node) { a.Password = r.password(n) },
 		"password_hash": func(n node) { a.PasswordHash = r.passwordHash(n) },
@@ -124,10 +125,15 @@ func (r *reader) agent(n node, c *Config) *Agent {
 		"databases":     func(n node) { a.Databases = r.databaseNames(n, c) },
 		"limits":        func(n node) { a.Limits = r.limits(n, c.Limits) },
 		"tables":        func(n node) { r.tables(n, a.Policy) },
+		"columns":       func(n node) { r.columns(n, a.Policy) },
+		"rows":          func(n node) { a.Policy.Filters = r.filters(n) },
+		"catalog":       func(n node) { catalog = n },
 		"functions": func(n node) {
 			r.section(n, keys{"allow": func(n node) { a.Policy.AllowFunctions = r.functions(n) }})
 		},
 	})
+	a.Policy.ScopedCatalog = r.scopedCatalog(catalog, a.Policy)
+	r.checkEnforced(n, a, c, catalog)
 	switch {
 	case a.Password != "" && a.PasswordHash != "":
 		r.failf(n, "has both password and password_hash; keep one")
@@ -177,7 +183,8 @@ func (r *reader) tables(n node, policy *classify.Policy) {
 			}
 			policy.AllowTables = r.patterns(n)
 		},
-		"deny": func(n node) { policy.DenyTables = r.patterns(n) },
+		"deny":  func(n node) { policy.DenyTables = r.patterns(n) },
+		"trust": func(n node) { policy.TrustTables = r.patterns(n) },
 	})
 }
 
@@ -190,17 +197,22 @@ var (
 
 func (r *reader) patterns(n node) (patterns []classify.Pattern) {
 	for _, item := range r.items(n) {
-		text := r.name(item, r.text(item))
-		if runTogether.MatchString(quotedName.ReplaceAllString(text, "x")) {
-			r.failf(item, `%q is not one table; separate tables as in [a, b], and quote an unusual name as in 'public."my table"'`, text)
+		patterns = append(patterns, r.patternsOf(item, r.text(item))...)
+	}
+	return patterns
+}
+
+// patternsOf returns a pattern for each way in which text can be spelt.
+func (r *reader) patternsOf(n node, text string) (patterns []classify.Pattern) {
+	if runTogether.MatchString(quotedName.ReplaceAllString(r.name(n, text), "x")) {
+		r.failf(n, `%q is not one table; separate tables as in [a, b], and quote an unusual name as in 'public."my table"'`, text)
+	}
+	for _, spelling := range spellings(text) {
+		pattern, err := classify.ParsePattern(spelling)
+		if err != nil {
+			r.failf(n, "%v", err)
 		}
-		for _, spelling := range spellings(text) {
-			pattern, err := classify.ParsePattern(spelling)
-			if err != nil {
-				r.failf(item, "%v", err)
-			}
-			patterns = append(patterns, pattern)
-		}
+		patterns = append(patterns, pattern)
 	}
 	return patterns
 }

@@ -2,7 +2,9 @@
 // dialect. It does no I/O: a classifier resolves the name and says what lies behind it.
 //
 // Deny wins. What a relation exposes is judged with it, unless tables.allow names the relation
-// exactly: that is the operator's word that it shows only what the agent may see.
+// exactly: that is the operator's word that it shows only what the agent may see. That word covers
+// table scope alone. What draws on a denied column, a masked one or a filtered table stays closed
+// unless tables.trust covers it.
 package scope
 
 import (
@@ -30,17 +32,42 @@ type Relation struct {
 	Kin []classify.Table
 	// Opaque marks a view whose sources are not all known. It is refused where a scope is set.
 	Opaque bool
+
+	// The fields below matter only to a policy that hides columns or rows.
+
+	// Leaks, if not empty, says what the relation shows that could give hidden data away, such as
+	// "values sampled from tables". It is then closed unless tables.trust covers it.
+	Leaks string
+	// Columns are the relation's own. The other fields must spell them in the same way.
+	Columns []string
+	// Generated holds, for each generated column, the columns that it is computed from.
+	Generated map[string][]string
+	// Uses holds, for each of Reads, the columns that the view's definition names. A table that is
+	// missing from it is taken to be read whole.
+	Uses map[classify.Table][]string
+	// Parents are the ancestors among Kin. Their entries apply to this table too.
+	Parents []classify.Table
+	// Bounded lists the columns whose values decide which rows a partition gets.
+	Bounded []string
 }
 
 // Check returns nil if the policy lets the relation be read, and otherwise a refusal with rule
 // table. The refusal suggests some of others, which is read only then and may be nil.
 func Check(policy *classify.Policy, relation *Relation, others iter.Seq[*Relation]) *classify.Refusal {
 	found := judge(policy, relation, nil)
-	if found == nil {
-		return nil
-	}
-	reason := fmt.Sprintf("%s %s", relation.Table, found.why)
-	if found.table != relation.Table {
+	var reason string
+	switch {
+	case found == nil:
+		why := sideDoor(policy, relation)
+		if why == "" {
+			return nil
+		}
+		reason = fmt.Sprintf("%s %s", relation.Table, why)
+	case found.table == relation.Table:
+		reason = fmt.Sprintf("%s %s", relation.Table, found.why)
+	case policy.Protects() || policy.ScopedCatalog:
+		reason = fmt.Sprintf("%s exposes another table, which %s", relation.Table, found.why)
+	default:
 		reason = fmt.Sprintf("%s exposes %s, which %s", relation.Table, found.table, found.why)
 	}
 	return &classify.Refusal{Rule: classify.RuleTable, Reason: reason + "; " + Suggest(policy, relation.Table, others)}
@@ -48,7 +75,7 @@ func Check(policy *classify.Policy, relation *Relation, others iter.Seq[*Relatio
 
 // Readable reports whether Check would allow the relation.
 func Readable(policy *classify.Policy, relation *Relation) bool {
-	return judge(policy, relation, nil) == nil
+	return judge(policy, relation, nil) == nil && sideDoor(policy, relation) == ""
 }
 
 // Denied reports whether tables.deny covers the table.
@@ -86,7 +113,7 @@ func judge(policy *classify.Policy, relation *Relation, seen map[*Relation]bool)
 		return &obstacle{table, "holds " + relation.Holds + " and is closed unless tables.allow names it"}
 	case !relation.System && !listed(policy, table):
 		return &obstacle{table, outOfScope}
-	case relation.Opaque && policy.Scoped():
+	case relation.Opaque && len(policy.AllowTables)+len(policy.DenyTables) > 0:
 		return &obstacle{table, "draws on sources that the gateway cannot see, so it is closed unless tables.allow names it"}
 	}
 	for _, kin := range relation.Kin {

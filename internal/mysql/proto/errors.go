@@ -37,6 +37,7 @@ var ruleErrors = map[classify.Rule]Error{
 	classify.RuleFunction:  {Code: 1227, State: "42000"},
 	classify.RuleSetting:   {Code: 1227, State: "42000"},
 	classify.RuleTable:     {Code: 1142, State: "42000"},
+	classify.RuleColumn:    {Code: 1143, State: "42000"},
 	classify.RuleDatabase:  {Code: 1044, State: "42000"},
 	classify.RuleSize:      {Code: 1104, State: "42000"},
 	classify.RuleRows:      {Code: 1104, State: "42000"},

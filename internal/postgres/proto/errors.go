@@ -36,6 +36,7 @@ var sqlStates = map[classify.Rule]string{
 	classify.RuleFunction:  "42501",
 	classify.RuleSetting:   "42501",
 	classify.RuleTable:     "42501",
+	classify.RuleColumn:    "42501",
 	classify.RuleDatabase:  "42501",
 	classify.RuleSize:      "54001",
 	classify.RuleRows:      "54000",

@@ -108,6 +108,7 @@ func (c *Cache[S, N]) put(k key[S], e entry[N]) {
 // the names and rewritten texts that the verdict may hold.
 func weigh(sql string, verdict *classify.Verdict) int {
 	size := 600 + 3*len(sql) + 200*len(verdict.Tables)
+	size += 48 * (len(verdict.Columns) + len(verdict.Masked) + len(verdict.Filtered) + len(verdict.Behind))
 	for _, statement := range verdict.Statements {
 		size += 300 + 96*len(statement.Settings) + 48*len(statement.References)
 		for _, edit := range statement.Edits {
