@@ -34,6 +34,10 @@ type Policy struct {
 	DenyTables []Pattern
 	// AllowFunctions names further functions that may be called, as name or schema.name.
 	AllowFunctions []string
+	// AllowSettings names further settings that may be changed, in lower case.
+	AllowSettings []string
+	// MaxSessionMemory bounds each memory setting, in bytes. Zero means [DefaultSessionMemory].
+	MaxSessionMemory int64
 
 	// DenyColumns do not exist for the agent. They win over Masks.
 	DenyColumns []DeniedColumn
@@ -54,6 +58,12 @@ type Policy struct {
 	// against a database, and must not be set for a session.
 	NullTokens bool
 }
+
+// DefaultSessionMemory is the default of limits.max_session_memory.
+const DefaultSessionMemory = 64 << 20
+
+// SessionMemory returns the most that a memory setting may be set to, in bytes.
+func (p *Policy) SessionMemory() int64 { return cmp.Or(p.MaxSessionMemory, DefaultSessionMemory) }
 
 // Scoped reports whether the policy narrows the tables, columns or rows that may be read.
 func (p *Policy) Scoped() bool { return len(p.AllowTables)+len(p.DenyTables) > 0 || p.Protects() }

@@ -61,7 +61,7 @@ type Agent struct {
 	Limits    Limits
 }
 
-// Limits are an agent's limits. Only MaxCost can be zero, which means unset.
+// Limits are an agent's limits. Only MaxCost and MaxSessionMemory can be zero, which means unset.
 type Limits struct {
 	StatementTimeout         time.Duration
 	IdleInTransactionTimeout time.Duration
@@ -72,6 +72,7 @@ type Limits struct {
 	Truncate                 bool // on_overflow: truncate
 	MaxStatementBytes        int64
 	MaxCost                  float64
+	MaxSessionMemory         int64 // the classifier takes it from the agent's Policy
 
 	MaxConnections    int64
 	MaxRunning        int64

@@ -40,6 +40,7 @@ func (r *reader) limits(n node, l Limits) Limits {
 		"max_bytes":                   bounded(r, &l.MaxBytes, size, "4GiB"),
 		"max_statement_bytes":         bounded(r, &l.MaxStatementBytes, size, "16MiB"),
 		"max_cost":                    bounded(r, &l.MaxCost, cost, "1e300"),
+		"max_session_memory":          bounded(r, &l.MaxSessionMemory, size, "1TiB"),
 		"max_connections":             bounded(r, &l.MaxConnections, count, "10000"),
 		"max_running":                 bounded(r, &l.MaxRunning, count, "10000"),
 		"calls_per_minute":            bounded(r, &l.CallsPerMinute, count, "10000000"),

@@ -129,7 +129,7 @@ func (c *Config) policyHash() string {
 		a := c.Agents[name]
 		text = fmt.Appendf(text, "agent %q %q %q %q %q %q %+v\n", name, a.Principal, a.Databases,
 			a.Policy.AllowTables, a.Policy.DenyTables, a.Policy.AllowFunctions, a.Limits)
-		text = appendProtection(text, a.Policy)
+		text = appendSettings(appendProtection(text, a.Policy), a.Policy)
 	}
 	sum := sha256.Sum256(text)
 	return hex.EncodeToString(sum[:16])

@@ -24,6 +24,9 @@ func (r *reader) checkEnforced(n node, a *Agent, c *Config, catalog node) {
 		"rows":         len(a.Policy.Filters) > 0,
 		"tables.trust": len(a.Policy.TrustTables) > 0,
 		"catalog":      a.Policy.ScopedCatalog && catalog.kind != absent,
+
+		"settings.allow":            len(a.Policy.AllowSettings) > 0,
+		"limits.max_session_memory": a.Limits.MaxSessionMemory > 0,
 	}
 	for _, name := range a.Databases {
 		for _, key := range slices.Sorted(maps.Keys(keysInUse)) {

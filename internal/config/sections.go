@@ -128,10 +128,12 @@ func (r *reader) agent(n node, c *Config) *Agent {
 		"columns":       func(n node) { r.columns(n, a.Policy) },
 		"rows":          func(n node) { a.Policy.Filters = r.filters(n) },
 		"catalog":       func(n node) { catalog = n },
+		"settings":      func(n node) { r.settings(n, a.Policy) },
 		"functions": func(n node) {
 			r.section(n, keys{"allow": func(n node) { a.Policy.AllowFunctions = r.functions(n) }})
 		},
 	})
+	a.Policy.MaxSessionMemory = a.Limits.MaxSessionMemory
 	a.Policy.ScopedCatalog = r.scopedCatalog(catalog, a.Policy)
 	r.checkEnforced(n, a, c, catalog)
 	switch {
