@@ -26,6 +26,8 @@ const (
 	// verdict on one. Past it the oldest is dropped, so idle sockets cannot keep out a prompt client.
 	maxLoggingIn = 1024
 	acceptPause  = 50 * time.Millisecond
+	// slotPatience is how long a new client waits for the slot of one that is being dropped.
+	slotPatience = time.Second
 )
 
 // A Server accepts connections on one listener for one front.
@@ -40,6 +42,8 @@ type Server struct {
 	// Proxies, if set, returns the peers that must name their client in a PROXY header.
 	Proxies func() []netip.Prefix
 	Log     *zap.Logger
+	// Slots, if set, bounds the open connections by its capacity. Servers can share one.
+	Slots chan struct{}
 
 	mu                sync.Mutex
 	greeted, answered list.List // of *Conn, oldest first
@@ -62,8 +66,39 @@ func (s *Server) Serve() {
 			time.Sleep(acceptPause)
 			continue
 		}
+		if !s.takeSlot() {
+			s.Log.Warn("dropped a connection, as the limit on open files leaves no room for it", zap.Stringer("from", socket.RemoteAddr()))
+			_ = socket.Close() // nothing was written to it
+			continue
+		}
 		conn := s.greet(ctx, socket)
-		fronts.Go(func() { s.serve(conn) })
+		fronts.Go(func() {
+			s.serve(conn)
+			if s.Slots != nil {
+				<-s.Slots
+			}
+		})
+	}
+}
+
+// takeSlot makes room, if there is none, by hanging up on the oldest client that has offered no password.
+func (s *Server) takeSlot() bool {
+	if s.Slots == nil {
+		return true
+	}
+	s.mu.Lock()
+	if len(s.Slots) == cap(s.Slots) && s.greeted.Len() > 0 {
+		if oldest, ok := s.greeted.Remove(s.greeted.Front()).(*Conn); ok {
+			oldest.endLogin()
+			_ = oldest.socket.Close() // at once: its front would linger, and hold up every client behind
+		}
+	}
+	s.mu.Unlock()
+	select {
+	case s.Slots <- struct{}{}:
+		return true
+	case <-time.After(slotPatience):
+		return false
 	}
 }
 

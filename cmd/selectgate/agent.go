@@ -34,7 +34,7 @@ func (c *control) printLogin(l admin.Login) error {
 }
 
 func agentAddCommand() *cobra.Command {
-	c := newControl(&cobra.Command{
+	c := newEditor(&cobra.Command{
 		Use:   "add NAME",
 		Short: "Add an agent to the configuration, and print its DSN once",
 		Long: "Add an agent to the configuration file with a generated password, of which only a hash is kept, and reload the gateway.\n" +
@@ -62,6 +62,7 @@ func agentAddCommand() *cobra.Command {
 		} else if err != nil {
 			return err
 		}
+		c.warn(added.Warnings)
 		if err := c.printLogin(added.Login); err != nil {
 			return err
 		}

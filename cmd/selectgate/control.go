@@ -3,9 +3,11 @@ package main
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
+	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/gate"
 	"github.com/selectgate/selectgate/internal/server/admin"
 )
@@ -21,24 +23,60 @@ type control struct {
 	*cobra.Command
 	source *configSource
 	json   bool
+	// stateDir takes the place of the configuration's.
+	stateDir string
 }
 
-func newControl(cmd *cobra.Command) *control {
+// newEditor makes a control that changes the configuration, and so cannot do without it.
+func newEditor(cmd *cobra.Command) *control {
 	c := &control{Command: cmd, source: configFlag(cmd)}
 	cmd.Flags().BoolVar(&c.json, "json", false, "print JSON")
 	return c
 }
 
+func newControl(cmd *cobra.Command) *control {
+	c := newEditor(cmd)
+	cmd.Flags().StringVar(&c.stateDir, "state-dir", "", "the gateway's state `FOLDER`, if the configuration cannot say")
+	return c
+}
+
 func (c *control) do(request admin.Request) (*admin.Answer, error) {
-	stateDir, err := c.source.stateDir()
+	stateDir, err := c.findStateDir()
+	if errors.Is(err, config.ErrStateDirUnknown) {
+		// The file may never have named one. A gateway in the default folder knows whether it is meant.
+		request.Config, _ = filepath.Abs(c.source.path()) // the file has just been read, so it has such a path
+		if answer, sendErr := admin.Send(c.Context(), config.DefaultStateDir, request); !errors.Is(sendErr, admin.ErrNotRunning) {
+			return answer, sendErr
+		}
+	}
+	if err != nil {
+		return nil, usagef("%w; name the state folder with --state-dir", err)
+	}
+	answer, err := admin.Do(c.Context(), stateDir, c.source.load, request)
 	if err != nil {
 		return nil, err
 	}
-	answer, err := admin.Do(c.Context(), stateDir, c.source.load, request)
-	if err == nil && answer.Stopped && request.Action != admin.Agents {
+	c.warn(answer.Warnings)
+	if answer.Stopped && request.Action != admin.Agents {
 		c.notef("no gateway is running with the state folder %s; this holds when one starts", stateDir)
 	}
-	return answer, err
+	return answer, nil
+}
+
+func (c *control) findStateDir() (string, error) {
+	switch {
+	case c.stateDir != "":
+		return filepath.Abs(c.stateDir)
+	case c.Flags().Changed("state-dir"):
+		return "", errors.New("--state-dir is empty")
+	}
+	return c.source.stateDir()
+}
+
+func (c *control) warn(warnings []string) {
+	for _, warning := range warnings {
+		c.notef("warning: %s", admin.Printable(warning))
+	}
 }
 
 func (c *control) notef(format string, args ...any) {

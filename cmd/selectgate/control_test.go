@@ -6,14 +6,18 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/selectgate/selectgate/internal/config"
+	"github.com/selectgate/selectgate/internal/evidence"
 	"github.com/selectgate/selectgate/internal/server"
+	"github.com/selectgate/selectgate/internal/server/admin"
 )
 
 // A controlStep is a command line, and a pattern for what it prints. An error is printed with the
@@ -97,4 +101,122 @@ func TestControlCommandsStoppedAndRunning(t *testing.T) {
 		t.Fatal(err)
 	}
 	runControlSteps(t, path, []controlStep{{"reload", `exit 2: the old configuration stays in force: .*:4: limits.max_rows`}})
+}
+
+// offline writes a configuration whose database does not exist, and returns its path and text.
+func offline(t *testing.T) (path, text string) {
+	t.Helper()
+	dir := t.TempDir()
+	path = filepath.Join(dir, "selectgate.yaml")
+	text = "state_dir: state\nlisten: {postgres: '127.0.0.1:0'}\ndatabases: {shop: {dsn: 'postgres://reader@/shop?host=" + dir + "'}}\n" +
+		"agents:\n  wren: {password: one, databases: shop}\n  bob: {password: two, databases: shop}\n"
+	writeText(t, path, text)
+	return path, text
+}
+
+func writeText(t *testing.T, path, text string) {
+	t.Helper()
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func startGateway(t *testing.T, path string) (*server.Server, *observer.ObservedLogs) {
+	t.Helper()
+	cfg, err := config.Load(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	core, logs := observer.New(zap.WarnLevel)
+	running, err := server.Start(t.Context(), cfg, server.Options{Log: zap.New(core)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = running.Close() })
+	return running, logs
+}
+
+func TestTheKillSwitchNeedsNoHealthyFile(t *testing.T) {
+	path, text := offline(t)
+	stateDir := filepath.Join(filepath.Dir(path), "state")
+	running, _ := startGateway(t, path)
+	writeText(t, path, text+"  cy: {password: [\n")
+	runControlSteps(t, path, []controlStep{
+		{"halt --agent wren", `^Halted agent "wren"`},
+		{"status", `HALTED: agent wren`},
+		{"agent revoke bob", `^Revoked "bob"`},
+		{"reload", `exit 2: the old configuration stays in force: .*not valid YAML`},
+	})
+	writeText(t, path, strings.Replace(text, "state_dir: state", `state_dir: "state`, 1))
+	runControlSteps(t, path, []controlStep{
+		{"halt --state-dir " + stateDir, `^Halted the gateway`},
+		{"status --state-dir " + stateDir, `HALTED: the whole gateway`},
+		{"agent revoke wren --state-dir " + stateDir, `^Revoked "wren"`},
+		{"halt --state-dir=", `exit 2: --state-dir is empty`},
+		{"halt --state-dir " + stateDir + "-misspelt", `exit 2: .*not valid YAML`},
+	})
+	_, err := admin.Send(t.Context(), stateDir, admin.Request{Action: admin.Status, Config: path + ".other"})
+	if _, ok := errors.AsType[admin.ConfigError](err); !ok || !strings.Contains(err.Error(), "--state-dir") {
+		t.Errorf("a request for the gateway of another file got %v", err)
+	}
+	if _, err := admin.Send(t.Context(), stateDir, admin.Request{Action: admin.Status, Config: path}); err != nil {
+		t.Error(err)
+	}
+
+	_ = running.Close()
+	other, _ := offline(t)
+	runControlSteps(t, other, []controlStep{
+		{"agent token wren --state-dir " + stateDir, `exit 1: .*is not its configuration`},
+		{"resume --state-dir " + stateDir, `still halted: agent wren.*Resumed the gateway`},
+	})
+}
+
+func TestLostHaltsAndRevocationsAreReported(t *testing.T) {
+	path, _ := offline(t)
+	stateDir := filepath.Join(filepath.Dir(path), "state")
+	files := []string{filepath.Join(stateDir, "halts.json"), filepath.Join(stateDir, "logins.json")}
+	lose := func() {
+		t.Helper()
+		if err := errors.Join(os.Remove(files[0]), os.Remove(files[1])); err != nil {
+			t.Fatal(err)
+		}
+	}
+	restart := func() (losses []string) {
+		t.Helper()
+		running, logs := startGateway(t, path)
+		_ = running.Close()
+		for _, entry := range logs.FilterMessageSnippet("is missing").All() {
+			losses = append(losses, entry.Message)
+		}
+		return losses
+	}
+
+	running, _ := startGateway(t, path)
+	runControlSteps(t, path, []controlStep{{"halt", "Halted"}, {"halt --agent wren", "Halted"}, {"resume", "Resumed"}, {"agent revoke bob", "Revoked"}})
+	lose()
+	_ = running.Close()
+	if losses := restart(); losses != nil {
+		t.Errorf("a running gateway did not write its files again: %q", losses)
+	}
+	runControlSteps(t, path, []controlStep{{"agent list", `bob +bob +revoked`}})
+
+	lose()
+	losses := restart()
+	if len(losses) != 2 || !strings.Contains(losses[0], `the halt of agent "wren"`) || !strings.Contains(losses[1], `the revocation of agent "bob"`) {
+		t.Errorf("the start warned of %q", losses)
+	}
+	events, err := evidence.Events(stateDir, evidence.Filter{})
+	events = slices.DeleteFunc(events, func(event evidence.Event) bool { return event.Type != "state_lost" })
+	if err != nil || len(events) != 2 || events[0].Agent != "wren" || events[0].Details["file"] != "halts.json" {
+		t.Errorf("the log has %+v, %v", events, err)
+	}
+	lose()
+	if losses := restart(); losses != nil {
+		t.Errorf("a loss was reported twice: %q", losses)
+	}
+
+	// A command on the stopped gateway makes the file anew, which must not hide the loss.
+	runControlSteps(t, path, []controlStep{{"halt", "Halted"}})
+	lose()
+	runControlSteps(t, path, []controlStep{{"halt --agent bob", `warning: halts.json is missing, and with it the halt of the whole gateway`}})
 }

@@ -63,17 +63,6 @@ func Parse(data []byte, path string) (*Config, error) {
 	return c, nil
 }
 
-// LoadStateDir returns a file's state_dir. It reads no other value, so it needs none of the secrets.
-func LoadStateDir(path string) (string, error) {
-	data, err := readFile(path)
-	if err != nil {
-		return "", fmt.Errorf("reading the configuration: %w", err)
-	}
-	r := &reader{path: path}
-	dir, _ := r.top(r.document(data))
-	return dir, r.err()
-}
-
 // ForUpstream returns the configuration of a gateway with no file: one database under its own name,
 // and one agent with the default policy and limits. An empty address means the default.
 func ForUpstream(target dsn.Target, stateDir, address, agent string, password dsn.Secret) *Config {

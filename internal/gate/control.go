@@ -28,7 +28,10 @@ import (
 func Stopped(cfg *config.Config, auditLog *audit.Log) (*Gate, error) {
 	g := &Gate{audit: auditLog, log: zap.NewNop()}
 	g.inForce.Store(&regime{Config: cfg})
-	var err error
+	err := g.reportLost(cfg.Hash, cfg.StateDir)
+	if err != nil { // which must not stand in the way of a halt
+		g.lost = append(g.lost, err.Error())
+	}
 	if g.halts, err = openHalts(cfg.StateDir); err != nil || cfg.Agents == nil {
 		return g, err
 	}

@@ -94,12 +94,12 @@ func (h *halts) change(edit func(map[string]Halt)) {
 	h.inForce.Store(&next)
 }
 
-// save brings the file up to date, if it is not.
+// save brings the file up to date, if it is not. It makes one that is missing, even with no halt in it.
 func (h *halts) save() error {
 	h.saving.Lock()
 	defer h.saving.Unlock()
 	current := h.inForce.Load()
-	if current == h.saved {
+	if current == h.saved && !statefile.Missing(h.path) {
 		return nil
 	}
 	if err := statefile.Write(h.path, haltsVersion, current); err != nil {

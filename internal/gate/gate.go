@@ -34,6 +34,7 @@ type Gate struct {
 	tally    tally
 	observer Observer
 	fleet    *membership // nil for a single gateway
+	lost     []string    // see reportLost
 
 	cancelByKey atomic.Pointer[func([8]byte) bool]
 
@@ -61,7 +62,10 @@ type regime struct {
 // closes it after the gate.
 func New(cfg *config.Config, auditLog *audit.Log, log *zap.Logger) (*Gate, error) {
 	g := &Gate{audit: auditLog, log: log, throttle: login.NewThrottle(), sessions: map[string]*Session{}}
-	var err error
+	err := g.reportLost(cfg.Hash, cfg.StateDir)
+	if err != nil {
+		return nil, err
+	}
 	if g.halts, err = openHalts(cfg.StateDir); err != nil {
 		return nil, fmt.Errorf("reading halts: %w", err)
 	}

@@ -8,9 +8,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
-	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
@@ -31,14 +29,20 @@ const (
 // loadCertificate returns the configured pair or else the gateway's own, which it makes the first time.
 func loadCertificate(cfg *config.Config) (*tls.Certificate, error) {
 	certFile, keyFile := certificateFiles(cfg)
-	if cfg.TLS.CertFile == "" {
-		if _, err := os.Stat(certFile); errors.Is(err, fs.ErrNotExist) {
-			if err := selfSign(certFile, keyFile); err != nil {
-				return nil, fmt.Errorf("making a TLS certificate: %w", err)
-			}
+	if cfg.TLS.CertFile == "" && statefile.Missing(certFile) {
+		if err := selfSign(certFile, keyFile); err != nil {
+			return nil, fmt.Errorf("making a TLS certificate: %w", err)
 		}
 	}
 	return readPair(certFile, keyFile)
+}
+
+// CheckCertificate says why a start could not load the certificate. It makes none.
+func CheckCertificate(cfg *config.Config) (err error) {
+	if certFile, keyFile := certificateFiles(cfg); cfg.TLS.CertFile != "" || !statefile.Missing(certFile) {
+		_, err = readPair(certFile, keyFile)
+	}
+	return err
 }
 
 func certificateFiles(cfg *config.Config) (certFile, keyFile string) {

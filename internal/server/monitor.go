@@ -93,7 +93,7 @@ func (s *Server) serveMonitor(ctx context.Context, address string) error {
 		ReadTimeout: monitorTimeout, WriteTimeout: monitorTimeout, // an idle connection gets ReadTimeout too
 	}
 	m.serving.Go(func() {
-		if err := m.http.Serve(netutil.LimitListener(listener, maxMonitorConnections)); !errors.Is(err, http.ErrServerClosed) {
+		if err := m.http.Serve(netutil.LimitListener(listener, s.descriptors.monitors)); !errors.Is(err, http.ErrServerClosed) {
 			s.log.Error("listen.metrics is no longer served", zap.Error(err))
 		}
 	})

@@ -46,6 +46,7 @@ type Server struct {
 	shipping    shipping
 	certificate atomic.Pointer[tls.Certificate]
 	listeners   map[classify.Dialect]net.Listener
+	descriptors descriptorPlan
 	warnings    []string
 	// started is set once the start is on record, and the stop must be.
 	started bool
@@ -72,6 +73,12 @@ func Start(ctx context.Context, cfg *config.Config, options Options) (*Server, e
 func (s *Server) start(ctx context.Context, cfg *config.Config, options Options) (err error) {
 	if err := os.MkdirAll(cfg.StateDir, 0o700); err != nil {
 		return fmt.Errorf("making state_dir: %w", err)
+	}
+	if s.descriptors, err = planDescriptors(cfg); err != nil {
+		return err
+	}
+	for _, warning := range s.descriptors.warnings(cfg) {
+		s.log.Warn(warning)
 	}
 	logOptions := audit.Options{
 		Redact: cfg.Audit.Redact, Retention: cfg.Audit.Retention, Shipped: cfg.OTLP.Endpoint != "", Sync: options.Sync,
@@ -127,6 +134,7 @@ func (s *Server) start(ctx context.Context, cfg *config.Config, options Options)
 }
 
 func (s *Server) listen(ctx context.Context, cfg *config.Config) (fronts []*wire.Server, err error) {
+	slots := make(chan struct{}, s.descriptors.clients)
 	for _, dialect := range []classify.Dialect{classify.Postgres, classify.MySQL} {
 		address := cfg.Listen.Address(dialect)
 		if address == "" {
@@ -137,6 +145,7 @@ func (s *Server) listen(ctx context.Context, cfg *config.Config) (fronts []*wire
 			AllowPlaintext: func() bool { return s.gate.Config().TLS.AllowPlaintext },
 			Proxies:        func() []netip.Prefix { return s.gate.Config().Proxies },
 			Log:            s.log,
+			Slots:          slots,
 		}
 		if dialect == classify.Postgres {
 			front.Front = postgres.Front(s.gate)

@@ -19,10 +19,10 @@ import (
 	"github.com/selectgate/selectgate/internal/host/statefile"
 )
 
-const (
-	fileName    = "logins.json"
-	fileVersion = 1
-)
+// FileName is the store's file in the state folder.
+const FileName = "logins.json"
+
+const fileVersion = 1
 
 // A Login is a user name with its password's hash. It is never changed once made.
 type Login struct {
@@ -132,7 +132,7 @@ func Inspect(stateDir string, agents map[string]*config.Agent) ([]Agent, error) 
 
 func read(stateDir string, wall func() time.Time) (*Store, error) {
 	s := &Store{
-		path:    filepath.Join(stateDir, fileName),
+		path:    filepath.Join(stateDir, FileName),
 		wall:    func() time.Time { return wall().Round(0) },
 		savedAt: time.Now(),
 		tokens:  map[string]*Login{},

@@ -129,7 +129,7 @@ func TestATokenIsStoredAsAHashAndOutlastsARestart(t *testing.T) {
 	if got, _ := f.Lookup(token.User); got.Agent != "bare" || got.Account != "bare" || got.Principal != "ticket-7" || !got.Expires.Equal(token.Expires) {
 		t.Errorf("got %+v", got)
 	}
-	content, err := os.ReadFile(filepath.Join(f.dir, fileName))
+	content, err := os.ReadFile(filepath.Join(f.dir, FileName))
 	if f.must(err); strings.Contains(string(content), password) {
 		t.Error("the password is in the file")
 	}
@@ -269,7 +269,7 @@ func TestBadGrantsAreRefused(t *testing.T) {
 
 func TestADamagedFileStopsTheStart(t *testing.T) {
 	f := newFixture(t)
-	f.must(os.Truncate(filepath.Join(f.dir, fileName), 20))
+	f.must(os.Truncate(filepath.Join(f.dir, FileName), 20))
 	if _, err := Open(f.dir); err == nil || !strings.Contains(err.Error(), "logins.json is damaged") {
 		t.Errorf("got %v", err)
 	}

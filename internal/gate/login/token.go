@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/selectgate/selectgate/internal/gate/login/credential"
+	"github.com/selectgate/selectgate/internal/host/statefile"
 )
 
 const (
@@ -98,7 +99,7 @@ func (s *Store) Sweep() error {
 	if s.saveErr != nil && age < retryInterval {
 		return s.saveErr
 	}
-	if s.unsaved || len(s.tokens) > 0 && age >= refreshInterval {
+	if s.unsaved || len(s.tokens) > 0 && age >= refreshInterval || statefile.Missing(s.path) {
 		return s.save()
 	}
 	return nil

@@ -25,26 +25,49 @@ func checksum(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)
 
 // Read decodes the file into value. If there is no such file, it leaves value as it is.
 func Read(path string, version int, value any) error {
-	content, err := os.ReadFile(filepath.Clean(path))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
+	file, err := open(path)
+	switch {
+	case file == nil:
 		return err
-	}
-	var file envelope
-	switch err := json.Unmarshal(content, &file); {
-	case err != nil:
-		return fmt.Errorf("%s is damaged: %w", path, err)
 	case file.Version > version:
 		return fmt.Errorf("%s has format version %d, from a newer selectgate; this one reads version %d", path, file.Version, version)
-	case file.Version != version || file.SHA256 != checksum(file.Data):
-		return fmt.Errorf("%s is damaged: its version or checksum does not match", path)
+	case file.Version != version:
+		return fmt.Errorf("%s is damaged: its version does not match", path)
 	}
 	if err := json.Unmarshal(file.Data, value); err != nil {
 		return fmt.Errorf("%s is damaged: %w", path, err)
 	}
 	return nil
+}
+
+// Check returns an error if the file exists and is damaged or cannot be read.
+func Check(path string) error {
+	_, err := open(path)
+	return err
+}
+
+// open returns nil, with no error, if there is no such file.
+func open(path string) (*envelope, error) {
+	content, err := os.ReadFile(filepath.Clean(path))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	var file envelope
+	if err := json.Unmarshal(content, &file); err != nil {
+		return nil, fmt.Errorf("%s is damaged: %w", path, err)
+	}
+	if file.SHA256 != checksum(file.Data) {
+		return nil, fmt.Errorf("%s is damaged: its checksum does not match", path)
+	}
+	return &file, nil
+}
+
+// Missing reports whether there is no such file.
+func Missing(path string) bool {
+	_, err := os.Stat(path)
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 // Write stores value as JSON in a file of mode 0600.

@@ -51,6 +51,8 @@ const (
 	StateDir   = "state/permissions"
 	Space      = "state/space"
 	Integrity  = "log/integrity"
+	SigningKey = "log/key"
+	StateFiles = "state/files"
 )
 
 // OfDatabase returns the id of a check on the database with that key in the configuration.
@@ -94,7 +96,7 @@ func Run(ctx context.Context, cfg *config.Config, only *config.Agent) Report {
 	}
 	running, inForce := checkRunning(ctx, cfg)
 	report := Report{running, checkCeilings(), checkFailClosed(), checkConfigFile(cfg), checkStateDir(cfg.StateDir), checkSpace(cfg.StateDir), checkLog(ctx, cfg.StateDir)}
-	report = append(report, checkShipping(cfg, time.Now())...)
+	report = slices.Concat(report, checkKey(cfg.StateDir), Report{checkStateFiles(cfg)}, checkShipping(cfg, time.Now()))
 	for _, name := range agents {
 		report = append(report, examineAgent(cfg.Agents[name], inForce)...)
 	}

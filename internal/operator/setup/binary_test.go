@@ -107,7 +107,12 @@ type process struct {
 
 func (u *user) start(args ...string) *process {
 	u.t.Helper()
-	p := &process{t: u.t, cmd: u.command(args...)}
+	return u.launch(u.command(args...))
+}
+
+func (u *user) launch(cmd *exec.Cmd) *process {
+	u.t.Helper()
+	p := &process{t: u.t, cmd: cmd}
 	stdout, err := p.cmd.StdoutPipe()
 	check(u.t, err)
 	p.stdout, p.cmd.Stderr = bufio.NewScanner(stdout), p

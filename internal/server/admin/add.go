@@ -24,6 +24,7 @@ type Added struct {
 	Login Login
 	// ReloadErr is nil if the running gateway has the change, and ErrNotRunning if there is none.
 	ReloadErr error
+	Warnings  []string
 }
 
 // Add writes an agent with a new password into the configuration file, and reloads the gateway. With
@@ -56,8 +57,9 @@ func Add(ctx context.Context, path string, agent configedit.Agent, rotate bool) 
 		return nil, err
 	}
 	cfg, added := change.After, change.After.Agents[agent.Name]
-	err = statefile.Rewrite(path, change.Text, func() error {
-		_, err := Do(ctx, cfg.StateDir, func() (*config.Config, error) { return change.Before, nil }, Request{Action: noteAdd, Event: &audit.Event{
+	var noted *Answer
+	err = statefile.Rewrite(path, change.Text, func() (err error) {
+		noted, err = Do(ctx, cfg.StateDir, func() (*config.Config, error) { return change.Before, nil }, Request{Action: noteAdd, Event: &audit.Event{
 			Type: "agent_add", Actor: audit.Actor{Agent: added.Name, Principal: added.Principal}, Policy: cfg.Hash,
 			Details: map[string]string{"databases": strings.Join(added.Databases, ","), "rotate": strconv.FormatBool(rotate)},
 		}})
@@ -67,7 +69,7 @@ func Add(ctx context.Context, path string, agent configedit.Agent, rotate bool) 
 		return nil, fmt.Errorf("changing %s: %w", path, err)
 	}
 	listening, err := reloadWith(ctx, cfg)
-	return &Added{Login: newLogin(cfg, listening, added, added.Name, password), ReloadErr: err}, nil
+	return &Added{Login: newLogin(cfg, listening, added, added.Name, password), ReloadErr: err, Warnings: noted.Warnings}, nil
 }
 
 func reloadWith(ctx context.Context, cfg *config.Config) (listening map[classify.Dialect]string, err error) {

@@ -23,6 +23,8 @@ type Answer struct {
 	BadConfig bool `json:"bad_config,omitempty"`
 	// Stopped is set if the gateway is not running, and the command did the work itself.
 	Stopped bool `json:"-"`
+	// Warnings are what the operator should hear of, although the command has worked.
+	Warnings []string `json:"warnings,omitempty"`
 
 	Effect   gate.Effect                 `json:"effect"`   // Halt, Resume, Kill, Revoke
 	Halts    []gate.Halt                 `json:"halts"`    // Halt, Resume: those now in force

@@ -19,9 +19,9 @@ import (
 	"github.com/selectgate/selectgate/internal/gate/login"
 )
 
-// printable escapes whatever could move a terminal's cursor, change its state or reorder the line.
+// Printable escapes whatever could move a terminal's cursor, change its state or reorder the line.
 // An agent chooses its SQL and its application's name.
-func printable(text string) string {
+func Printable(text string) string {
 	var out strings.Builder
 	for _, r := range text { // a byte that is not UTF-8 comes as U+FFFD
 		if strconv.IsPrint(r) {
@@ -37,7 +37,7 @@ func printTable(w io.Writer, rows [][]string) error {
 	var text strings.Builder
 	for _, row := range rows {
 		for i, cell := range row {
-			row[i] = printable(cmp.Or(cell, "-"))
+			row[i] = Printable(cmp.Or(cell, "-"))
 		}
 		text.WriteString(strings.Join(row, "\t") + "\n")
 	}
@@ -56,27 +56,27 @@ func DescribeHalt(halt gate.Halt) string {
 	if halt.Reason != "" {
 		text += ": " + halt.Reason
 	}
-	return printable(text)
+	return Printable(text)
 }
 
 // PrintStatus writes a status for a terminal.
 func PrintStatus(w io.Writer, status gate.Status) error {
 	lines := []string{"Policy " + status.Policy}
 	for _, gateway := range status.Gateways {
-		lines = append(lines, printable("Gateway "+gateway.Name))
+		lines = append(lines, Printable("Gateway "+gateway.Name))
 	}
 	for _, halt := range status.Halts {
 		lines = append(lines, "HALTED: "+DescribeHalt(halt))
 	}
 	for _, problem := range status.Problems {
-		lines = append(lines, "PROBLEM: "+printable(problem))
+		lines = append(lines, "PROBLEM: "+Printable(problem))
 	}
 	count := func(n int64) string { return strconv.FormatInt(n, 10) }
 	of := func(g budget.Gauge, format func(int64) string) string { return format(g.Used) + "/" + format(g.Limit) }
 	rows := [][]string{{"AGENT", "STATE", "CONNECTIONS", "RUNNING", "CALLS/MIN", "REFUSALS/MIN", "ROWS/H", "BYTES/H", "TIME/H", "LOG/H"}}
 	for _, agent := range status.Agents {
 		if agent.Refusal != "" {
-			lines = append(lines, printable(agent.Name+": "+agent.Refusal))
+			lines = append(lines, Printable(agent.Name+": "+agent.Refusal))
 		}
 		u := agent.Usage
 		rows = append(rows, []string{

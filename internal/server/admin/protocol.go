@@ -45,6 +45,8 @@ type Request struct {
 	Reason    string        `json:"reason,omitempty"`
 	Principal string        `json:"principal,omitempty"`
 	TTL       time.Duration `json:"ttl_ns,omitempty"`
+	// Config, if set, is the file that the gateway must have been started with.
+	Config string `json:"config,omitempty"`
 	// Probe asks for a token that draws on a budget of its own, for checking a live deployment.
 	Probe bool `json:"probe,omitempty"`
 	// Budget names that budget. Probe tokens of one agent share it if they give the same name.

@@ -47,6 +47,9 @@ func Listen(stateDir string, g *gate.Gate, reload func(operator string) error, l
 	if err := withSocketPath(stateDir, s.bind); err != nil {
 		return nil, fmt.Errorf("opening the control socket %s: %w", s.path, err)
 	}
+	for _, loss := range g.Lost() {
+		log.Warn(loss)
+	}
 	for _, halt := range g.Halts() {
 		log.Warn("a halt is still in force; `selectgate resume` lifts it",
 			zap.String("agent", halt.Agent), zap.String("operator", halt.Operator), zap.Time("since", halt.Since))
@@ -107,7 +110,7 @@ func (s *Server) accept(ctx context.Context) {
 	for ctx.Err() == nil {
 		conn, err := s.listener.AcceptUnix()
 		if err != nil {
-			if ctx.Err() == nil { // out of descriptors, most likely, which is when a halt is needed
+			if ctx.Err() == nil { // most likely the whole system is out of descriptors
 				s.log.Warn("accepting on the control socket", zap.Error(err))
 				time.Sleep(100 * time.Millisecond)
 			}
@@ -151,6 +154,9 @@ func (s *Server) answer(conn *net.UnixConn) (Answer, error) {
 	if request.Version != protocolVersion {
 		return Answer{}, fmt.Errorf("the gateway speaks version %d of the control protocol, and this command version %d; use the program that the gateway was started from",
 			protocolVersion, request.Version)
+	}
+	if own := s.gate.Config(); request.Config != "" && !samePath(request.Config, own.Path) {
+		return Answer{}, ConfigError{fmt.Errorf("the gateway in %s was not started with %s; name the state folder with --state-dir", own.StateDir, request.Config)}
 	}
 	answer, err := perform(s.gate, s.reload, caller.name(), request)
 	if problem := s.unsaved.Load(); problem != nil && request.Action == Status {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"strings"
 	"syscall"
 	"time"
 
@@ -43,6 +44,9 @@ func doStopped(stateDir string, load func() (*config.Config, error), request Req
 		return nil, notRunning
 	}
 	cfg, err := load()
+	if err == nil && !samePath(cfg.StateDir, stateDir) {
+		err = fmt.Errorf("%w, and %s is not its configuration", notRunning, cfg.Path)
+	}
 	if err != nil {
 		// With no state folder either, the gateway that is meant is surely elsewhere, and a halt here
 		// would only seem to work.
@@ -75,9 +79,10 @@ func change(cfg *config.Config, request Request) (*Answer, error) {
 		return nil, err
 	}
 	answer, err := perform(g, nil, Operator(), request)
+	answer.Warnings = g.Lost()
 	switch {
 	case err != nil:
-		return nil, err
+		return nil, errors.New(strings.Join(append(answer.Warnings, err.Error()), "\n"))
 	case answer.Effect.NotSaved != "": // with no gateway to keep it in memory, that is all there was to do
 		return nil, fmt.Errorf("nothing was changed: %s", answer.Effect.NotSaved)
 	case logErr != nil:
@@ -101,4 +106,11 @@ func checkOwner(stateDir string) error {
 		return fmt.Errorf("nothing was done: the gateway is stopped and %s belongs to %s; run the command as that user, as with `sudo -u %s`", stateDir, owner, owner)
 	}
 	return nil
+}
+
+// samePath reports whether two paths are equal, or lead to the same file.
+func samePath(a, b string) bool {
+	first, errA := os.Stat(a)
+	second, errB := os.Stat(b)
+	return a == b || errA == nil && errB == nil && os.SameFile(first, second)
 }
