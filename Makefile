@@ -1,7 +1,7 @@
 # TESTFLAGS is added to `go test`, as in: make test TESTFLAGS='-race -run Audit'
 TESTFLAGS ?=
 
-.PHONY: dist bench build demo test test-quick lint clean
+.PHONY: dist bench build demo test test-quick lint replay-mariadb clean
 
 build:
 	@scripts/install-servers compiler
@@ -29,6 +29,11 @@ test-quick:
 bench: build
 	@scripts/install-servers bench
 	go run ./internal/testing/bench $(BENCHFLAGS)
+
+# Judges the reads of MariaDB's own regression suite, and lists those that are wrongly refused.
+replay-mariadb:
+	@scripts/install-servers replay
+	SELECTGATE_MARIADB_SUITE=/usr/share/mysql/mysql-test go test -count 1 -v -run TestReadsOfMariaDBsOwnSuite ./classify/mysql
 
 lint:
 	scripts/lint

@@ -41,25 +41,26 @@ type Kind uint8
 
 // The kinds of allowed statement.
 const (
-	Empty       Kind = iota + 1 // nothing but space, comments and semicolons
-	Read                        // SELECT, VALUES, TABLE, SHOW, EXPLAIN, COPY TO STDOUT: leaves no state behind
-	Begin                       // with its modes in Settings; READ WRITE is dropped
-	Commit                      // see Chain
-	Rollback                    // see Chain
-	Savepoint                   // of Name
-	Release                     // of savepoint Name
-	RollbackTo                  // savepoint Name
-	Set                         // SET or RESET, of Settings; these are empty for a SET that the gateway ignores
-	SetConfig                   // a SELECT whose only effect is Settings, through set_config
-	Discard                     // Name is "all", "plans", "sequences" or "temp"
-	Declare                     // of cursor Name
-	Fetch                       // FETCH or MOVE in cursor Name
-	CloseCursor                 // Name, or all of them if Name is empty
-	Prepare                     // of statement Name
-	Execute                     // of prepared statement Name, also under EXPLAIN
-	Deallocate                  // Name, or all of them if Name is empty
-	Use                         // of database Name
-	KillQuery                   // of the connection whose id is Name
+	Empty          Kind = iota + 1 // nothing but space, comments and semicolons
+	Read                           // SELECT, VALUES, TABLE, SHOW, EXPLAIN, COPY TO STDOUT: leaves no state behind
+	Begin                          // with its modes in Settings; READ WRITE is dropped
+	Commit                         // see Chain
+	Rollback                       // see Chain
+	Savepoint                      // of Name
+	Release                        // of savepoint Name
+	RollbackTo                     // savepoint Name
+	Set                            // SET or RESET, of Settings; these are empty for a SET that the gateway ignores
+	SetConfig                      // a SELECT whose only effect is Settings, through set_config
+	Discard                        // Name is "all", "plans", "sequences" or "temp"
+	Declare                        // of cursor Name
+	Fetch                          // FETCH or MOVE in cursor Name
+	CloseCursor                    // Name, or all of them if Name is empty
+	Prepare                        // of statement Name
+	Execute                        // of prepared statement Name, also under EXPLAIN
+	Deallocate                     // Name, or all of them if Name is empty
+	Use                            // of database Name
+	KillQuery                      // of the connection whose id is Name
+	KillConnection                 // whose id is Name
 )
 
 // A Statement is one allowed statement of a message.
@@ -96,8 +97,8 @@ type Statement struct {
 	CatalogOnly bool
 	// Forward, on MySQL, is the text to send in place of the statement, in the client's encoding.
 	// For Set it holds the assignments that are Forwarded, and is empty if there are none. For Read
-	// it is empty unless the statement asks for a time limit, and is then the statement without that
-	// request, so that the server's own timer stays in force. It has Edits applied.
+	// it is empty unless the statement holds a version comment, a hint that is not known or a request for
+	// a time limit, none of which is sent. It has Edits applied.
 	Forward string
 	// ReadBack is set if the statement may change how the server lexes those that follow. It is
 	// then the last of its message, and the session's state must be read from the server after it.
@@ -128,4 +129,9 @@ type Setting struct {
 	// Forwarded is set if the change is part of the statement's Forward and needs nothing more from
 	// the gateway. Values is then empty unless the value is a constant.
 	Forwarded bool
+	// Variable, on MySQL, is set in place of Values if the server computes the value of a setting that is
+	// not Forwarded. It is the user variable, ready to follow SELECT, in which Forward leaves that value.
+	Variable string
+	// Planner, on MySQL, is set if the setting can change an estimate, so that max_cost must be judged without it.
+	Planner bool
 }

@@ -228,6 +228,9 @@ func mySame(t *testing.T, direct, gated *client.Conn, sql string) (ran bool) {
 		want, wantErr := myWays[way](direct, sql)
 		got, gotErr := myWays[way](gated, sql)
 		if wanted, ok := errors.AsType[*mysql.MyError](wantErr); ok {
+			if wanted.Code == mysql.ER_UNSUPPORTED_PS { // the gateway can prepare what it answers itself
+				continue
+			}
 			// Another server's syntax may be refused in place of this one's error, but must not run.
 			if failure, ok := errors.AsType[*mysql.MyError](gotErr); !ok || testgate.Rule(failure) == "" && failure.Code != wanted.Code {
 				t.Errorf("%s %q: got %v, want %v", way, sql, gotErr, wantErr)

@@ -15,7 +15,7 @@ func (c *copier) clause(ts *tokens, at *place) bool {
 	case "FROM", "WHERE", "GROUP", "HAVING", "WINDOW":
 		return c.missingFrom(ts, at)
 	case "INTO":
-		c.fail(c.refuseInto(*ts))
+		c.into(ts)
 	case "FOR", "LOCK":
 		return c.forClause(ts)
 	case "WITH":
@@ -111,10 +111,29 @@ func (c *copier) match(ts *tokens) {
 	}
 	c.expect(ts.take("AGAINST") && columns.index("MATCH") == len(columns), *ts)
 	search, _ := ts.takeGroup()
-	c.write("MATCH")
-	c.group(columns)
-	c.write("AGAINST")
-	c.group(search)
+	search = search[:len(search)-len(searchMode(search))]
+	// As a call it can be an operand, which the parser does not let MATCH be.
+	c.writeFunction("coalesce")
+	c.write("(")
+	c.run(columns)
+	c.write(",")
+	c.run(search)
+	c.close(search)
+}
+
+// searchMode returns the words that end the argument of AGAINST.
+func searchMode(ts tokens) tokens {
+	for i := max(len(ts)-7, 0); i < len(ts); i++ {
+		rest := ts[i:]
+		if !rest.take("IN", "BOOLEAN", "MODE") {
+			rest.take("IN", "NATURAL", "LANGUAGE", "MODE")
+			rest.take("WITH", "QUERY", "EXPANSION")
+		}
+		if len(rest) == 0 {
+			return ts[i:]
+		}
+	}
+	return nil
 }
 
 func (c *copier) replace(ts *tokens, by string, keys ...string) bool {
@@ -125,11 +144,19 @@ func (c *copier) replace(ts *tokens, by string, keys ...string) bool {
 	return found
 }
 
-func (j *judge) refuseInto(ts tokens) *classify.Refusal {
-	if ts.at(1).Kind == lex.Variable {
-		return j.refuse(ts[0], classify.RuleStatement, "SELECT INTO a variable is not allowed; use SET @name = (SELECT ...)")
+// into takes INTO and its variables, which change nothing but the session. A plan must not assign them.
+func (c *copier) into(ts *tokens) {
+	cut := classify.Edit{Start: (*ts)[0].Start, Text: " "}
+	for more := ts.take("INTO"); more; more = ts.take(",") {
+		variable, ok := ts.takeIf(func(t lex.Token) bool { return t.Kind == lex.Variable })
+		if !ok {
+			c.fail(c.refuse(c.from, classify.RuleWrite, "SELECT INTO would write a file or table; leave out INTO to get the rows"))
+			return
+		}
+		cut.End = variable.End
 	}
-	return j.refuse(ts[0], classify.RuleWrite, "SELECT INTO would write a file or table; leave out INTO to get the rows")
+	c.seen.unplanned.add(cut)
+	c.seen.otherRows, c.seen.traits.AssignsVariable = true, true
 }
 
 func (c *copier) forClause(ts *tokens) bool {
@@ -260,7 +287,7 @@ func (c *copier) commonTable(ts *tokens) {
 	if writeWords[body.at(0).Key] {
 		c.fail(c.refuseStatement(body[0]))
 	}
-	c.writeName(c.value(name))
+	c.writeName(name)
 	c.write("AS")
 	c.group(body)
 	if ts.take("CYCLE") { // MariaDB

@@ -1,13 +1,17 @@
 package mysql
 
 import (
+	"strings"
+
 	"github.com/selectgate/selectgate/classify/mysql/internal/lex"
 )
 
 var (
 	// The parser has a grammar of its own for the arguments of these.
-	grammarCalls = setOf("ADDDATE DATE_ADD DATE_SUB EXTRACT GET_FORMAT MID POSITION SUBDATE SUBSTR SUBSTRING TIMESTAMPADD TIMESTAMPDIFF TRIM")
-	aggregates   = setOf(`AVG BIT_AND BIT_OR BIT_XOR COUNT GROUP_CONCAT JSON_ARRAYAGG JSON_OBJECTAGG MAX MIN ST_COLLECT STD
+	grammarCalls = setOf("ADDDATE DATE_ADD DATE_SUB EXTRACT GET_FORMAT MID POSITION SUBDATE SUBSTR SUBSTRING TIMESTAMPADD TIMESTAMPDIFF TRIM TRIM_ORACLE")
+	// The first argument of these is a keyword.
+	unitCalls  = setOf("EXTRACT GET_FORMAT TIMESTAMPADD TIMESTAMPDIFF")
+	aggregates = setOf(`AVG BIT_AND BIT_OR BIT_XOR COUNT GROUP_CONCAT JSON_ARRAYAGG JSON_OBJECTAGG MAX MIN ST_COLLECT STD
 		STDDEV STDDEV_POP STDDEV_SAMP SUM VAR_POP VAR_SAMP VARIANCE`)
 	// An argument of these may end in AS and a type.
 	typedCalls = setOf("CAST COLUMN_ADD COLUMN_CREATE COLUMN_GET WEIGHT_STRING")
@@ -30,11 +34,17 @@ func (c *copier) call(name lex.Token, ts *tokens) {
 		if key == "TRIM" && c.view != nil && arguments.index("FROM") == len(arguments) {
 			arguments.takeAny("BOTH", "LEADING", "TRAILING") // MySQL prints a view without the FROM
 		}
-		c.write(key + "(")
+		c.write(strings.TrimSuffix(key, "_ORACLE") + "(")
+		if unit := arguments.at(0).Key; unitCalls[key] && softWords[unit] {
+			c.write(unit)
+			arguments = arguments[1:]
+		}
 		c.run(arguments)
 		c.close(arguments)
+	case c.isNoSleep(name, arguments):
+		c.write("1")
 	default:
-		c.writeName(c.value(name))
+		c.writeFunction(c.value(name))
 		c.write("(")
 		c.arguments(key, arguments)
 		c.close(arguments)
@@ -177,7 +187,7 @@ func (c *copier) jsonTable(ts tokens) {
 	c.seen.otherRows = true
 	end := ts.index("COLUMNS", "(")
 	c.write("(", "SELECT")
-	c.writeName("coalesce")
+	c.writeFunction("coalesce")
 	c.group(ts[:end])
 	c.write(")")
 	c.jsonColumns(ts[end:])

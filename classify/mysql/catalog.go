@@ -1,6 +1,7 @@
 package mysql
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"sync"
@@ -16,6 +17,8 @@ type Contents struct {
 	// Database is the configured upstream database.
 	Database string
 	MariaDB  bool
+	// Version is written as in a version comment, such as 80406. Zero stands for MySQL 8.4 or MariaDB 10.11.
+	Version int
 	// FoldNames is set if lower_case_table_names is not 0.
 	FoldNames bool
 	// Relations lists the tables and views of Database, and of any others that are of interest.
@@ -39,6 +42,7 @@ type Relation struct {
 type Catalog struct {
 	database           string
 	mariaDB, foldNames bool
+	version            int
 	entries            map[classify.Table]*entry // by folded name
 	home               []classify.Table          // the configured database's relations, sorted
 	functions          map[classify.Table]bool   // in lower case
@@ -64,7 +68,7 @@ var ownRowEngines = setOf("innodb myisam aria memory csv archive blackhole rocks
 // NewCatalog indexes contents.
 func NewCatalog(contents Contents) *Catalog {
 	c := &Catalog{
-		database: contents.Database, mariaDB: contents.MariaDB, foldNames: contents.FoldNames,
+		database: contents.Database, mariaDB: contents.MariaDB, foldNames: contents.FoldNames, version: contents.Version,
 		entries: make(map[classify.Table]*entry, len(contents.Relations)), functions: map[classify.Table]bool{},
 	}
 	for _, relation := range contents.Relations {
@@ -120,6 +124,17 @@ func (c *Catalog) Unknown(tables []classify.Table) (named, behind []string) {
 // The methods below also work on a nil Catalog, which holds nothing.
 
 func (c *Catalog) isMySQL() bool { return c != nil && !c.mariaDB }
+
+func (c *Catalog) server() lex.Server {
+	switch {
+	case c == nil:
+		return lex.Server{Version: 80400}
+	case c.mariaDB:
+		return lex.Server{MariaDB: true, Version: cmp.Or(c.version, 101100)}
+	default:
+		return lex.Server{Version: cmp.Or(c.version, 80400)}
+	}
+}
 
 func (c *Catalog) fold(name string) string {
 	if c != nil && c.foldNames {

@@ -33,24 +33,29 @@ func Judge(sql string, session Session, policy *classify.Policy, catalog *Catalo
 	if verdict.Refusal = CheckSession(session); verdict.Refusal != nil {
 		return verdict, nil
 	}
-	all, err := lex.Scan(sql, j.mode)
+	all, cuts, err := lex.Unwrap(sql, j.mode, catalog.server())
 	verdict.Fingerprint = fingerprint(sql, all)
-	if err != nil {
-		verdict.Refusal = j.refuseLexing(all, err)
-		return verdict, nil
+	verdict.Statements, verdict.Refusal = j.message(all, cuts, err)
+	if verdict.Refusal == nil && slices.ContainsFunc(cuts, func(cut lex.Cut) bool { return cut.Whole }) {
+		// What this server skips is not sent, but is judged too: a text is not a read on one server and a write on the next.
+		server, other := catalog.server(), newJudge(sql, session, policy, catalog)
+		server.Any = true
+		if _, verdict.Refusal = other.message(lex.Unwrap(sql, j.mode, server)); verdict.Refusal != nil {
+			verdict.Statements, j = nil, other
+		}
 	}
-	verdict.Statements, verdict.Refusal = j.message(all)
 	verdict.Tables = slices.SortedFunc(maps.Keys(j.tables), classify.Table.Compare)
 	return verdict, unreadNumbers(all)
 }
 
 // unreadNumbers yields the numbers of the statements that are queries. The rules see a query through
 // its copy, which has no number's digits. A hint is one token, so what it holds is not among them.
+// Only SLEEP's argument is read.
 func unreadNumbers(all tokens) iter.Seq[int] {
 	return func(yield func(int) bool) {
 		for ts := range all.split(";") {
-			for _, token := range ts {
-				if token.Kind == lex.Number && queryWords[ts[0].Key] && !yield(token.Start) {
+			for i, token := range ts {
+				if token.Kind == lex.Number && queryWords[ts[0].Key] && ts.at(i-2).Key != "SLEEP" && !yield(token.Start) {
 					return
 				}
 			}
@@ -84,11 +89,11 @@ type seen struct {
 	diagnostics                bool
 	traits                     classify.Traits
 	timeouts                   []classify.Setting
-	timeoutText                []span // where they were asked for
+	references                 []classify.Reference
+	edits                      edits
+	changed                    bool  // see change
+	unplanned                  edits // what is sent but not explained
 }
-
-// A span is a range of bytes of the client's text.
-type span struct{ start, end int }
 
 func newJudge(sql string, session Session, policy *classify.Policy, catalog *Catalog) *judge {
 	j := &judge{sql: sql, session: session, policy: policy, catalog: catalog, home: session.Database, tables: map[classify.Table]bool{}}
@@ -98,11 +103,9 @@ func newJudge(sql string, session Session, policy *classify.Policy, catalog *Cat
 	if catalog != nil {
 		j.home = catalog.database
 	}
-	switch strings.ToLower(session.Charset) {
-	case "latin1":
-		j.mode.Encoding = lex.Latin1
-	case "ascii":
-		j.mode.Encoding = lex.ASCII
+	charset := strings.ToLower(session.Charset)
+	if j.mode.Encoding = plainCharsets[charset]; codePages[charset] != nil {
+		j.mode.Encoding, j.mode.IsName = lex.CodePage, nameTest(charset)
 	}
 	for mode := range strings.SplitSeq(session.SQLMode, ",") {
 		switch strings.ToUpper(strings.TrimSpace(mode)) {
@@ -121,14 +124,23 @@ func newJudge(sql string, session Session, policy *classify.Policy, catalog *Cat
 	return j
 }
 
-func (j *judge) message(all tokens) ([]classify.Statement, *classify.Refusal) {
+// message judges what the lexer has made of the text.
+func (j *judge) message(all tokens, cuts []lex.Cut, err *lex.Error) ([]classify.Statement, *classify.Refusal) {
+	if err != nil {
+		return nil, j.refuseLexing(all, err)
+	}
+	var unwrapping edits
+	for _, cut := range cuts {
+		unwrapping = append(unwrapping, j.removal(cut.Start, cut.End))
+	}
 	var statements []classify.Statement
 	var misplaced *classify.Refusal // held back, since what is wrong with a statement itself says more
 	for ts := range all.split(";") {
 		if len(ts) == 0 {
 			continue
 		}
-		j.seen = seen{}
+		j.seen = seen{edits: unwrapping.over(ts)}
+		j.seen.changed = len(j.seen.edits) > 0
 		statement, refusal := j.statement(ts)
 		switch {
 		case refusal != nil:
@@ -143,6 +155,8 @@ func (j *judge) message(all tokens) ([]classify.Statement, *classify.Refusal) {
 		}
 		statement.Start, statement.End = ts[0].Start, ts[len(ts)-1].End
 		statement.Diagnostics, statement.Traits = j.seen.diagnostics, j.seen.traits
+		statement.References, statement.Edits = j.seen.references, j.seen.edits
+		slices.SortFunc(statement.References, func(a, b classify.Reference) int { return a.Start - b.Start })
 		for _, token := range ts {
 			if token.Kind == lex.Param {
 				statement.Params++
@@ -178,7 +192,7 @@ func (j *judge) position(token lex.Token) int {
 	if j.mode.Encoding == lex.UTF8 {
 		return utf8.RuneCountInString(j.sql[:token.Start]) + 1
 	}
-	return token.Start + 1
+	return utf8.RuneCountInString(Decode(j.sql[:token.Start], j.session.Charset)) + 1
 }
 
 // syntaxError refuses the statement from a token on. The zero token is the end of the text.
@@ -206,8 +220,6 @@ func (j *judge) refuseLexing(before tokens, err *lex.Error) *classify.Refusal {
 	switch {
 	case writeWords[before.at(0).Key]:
 		return j.refuseStatement(before[0])
-	case err.Fault == lex.Executable:
-		return j.refuse(place, classify.RuleStatement, "%s", err.Reason)
 	case err.Fault == lex.TooLarge:
 		return j.refuse(place, classify.RuleSize, "%s", err.Reason)
 	default:

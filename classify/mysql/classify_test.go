@@ -27,10 +27,10 @@ func TestRefusalsNameTheirRule(t *testing.T) {
 			"SET STATEMENT max_statement_time = 1 FOR DELETE FROM t", "GRANT ALL ON *.* TO x",
 		},
 		classify.RuleStatement: {
-			"CALL p()", "DO 1", "XA START 'a'", "HANDLER t OPEN", "PREPARE p FROM 'SELECT 1'", "START REPLICA", "SHUTDOWN", "IF 1 THEN SELECT 1; END IF",
-			"SELECT /*!50000 1 */", "SELECT 1 INTO @a", "SELECT * FROM t PROCEDURE ANALYSE()", "COMMIT RELEASE", "EXPLAIN FOR CONNECTION 1",
+			"CALL p()", "XA START 'a'", "HANDLER t OPEN", "PREPARE p FROM 'SELECT 1'", "START REPLICA", "SHUTDOWN", "IF 1 THEN SELECT 1; END IF",
+			"/*!50000 CALL p() */", "SELECT * FROM t PROCEDURE ANALYSE()", "COMMIT RELEASE", "EXPLAIN FOR CONNECTION 1",
 			"EXPLAIN FORMAT=JSON INTO @a SELECT 1", "SHOW ENGINE INNODB STATUS", "SHOW CREATE USER root", "SHOW GRANTS FOR root", "SHOW REPLICA STATUS",
-			"SHOW EXPLAIN FOR 1", "KILL 1", "KILL CONNECTION 1", "KILL QUERY ID 1", "KILL QUERY USER root", "KILL QUERY 1 + 1", "KILL QUERY ?",
+			"SHOW EXPLAIN FOR 1", "KILL CONNECTION QUERY 1", "KILL USER root", "KILL QUERY ID 1", "KILL QUERY USER root", "KILL QUERY 1 + 1", "KILL QUERY ?",
 			"WITH t AS (TABLE t), u AS (WITH T AS (TABLE t) TABLE t UNION TABLE t) TABLE u",
 			"SELECT /*+ RESOURCE_GROUP(g) */ 1", "SELECT /*+ QB_NAME(`)`) SET_VAR(a = 1) */ 1",
 			"SELECT /*+ MAX_EXECUTION_TIME(9) */ /*+ RESOURCE_GROUP(g) */ 1",
@@ -45,7 +45,7 @@ func TestRefusalsNameTheirRule(t *testing.T) {
 			"SET PASSWORD = 'a'", "SET DEFAULT ROLE ALL TO a", "SET completion_type = 2", "SET keycache.key_buffer_size = 1", "SET sql_mode = 'ansi,oracle'",
 			"SET sql_mode = MSSQL", "SET sql_mode = 1024", "SET sql_mode = CONCAT(@@sql_mode, ',MS', 'SQL')", "SET character_set_client = 28",
 			"SET character_set_client = CONCAT('gb', 'k')", "SET CHARSET sjis", "SET character_set_results = utf16", "SET collation_connection = gbk_bin",
-			"SET autocommit = 2", "SET autocommit = ?", "SET max_execution_time = 1 + 1", "SET max_statement_time = nan", "SET tx_isolation = 'x'",
+			"SET autocommit = 2", "SET STATEMENT max_statement_time = 1 + 1 FOR SELECT 1", "SET max_statement_time = nan", "SET tx_isolation = 'x'",
 			"SET NAMES latin1; SELECT 1", "SET STATEMENT sql_mode = '' FOR SELECT 1", "SET STATEMENT tx_read_only = 0 FOR SELECT 1",
 			"SELECT /*+ SET_VAR(sql_mode = 'ANSI') */ 1", "SELECT @@global.report_password", "SELECT @@`report_pássword`",
 			"SELECT /*+ MAX_EXECUTION_TIME(9) */ /* a */ /*+ MAX_EXECUTION_TIME(9) */ /*+ SET_VAR(sort_buffer_size = 99999999) */ 1",
@@ -82,7 +82,9 @@ var places = []string{
 	"SELECT TRIM(LEADING %s FROM 1)", "SELECT SUBSTRING(1 FROM 1 FOR %s)", "SELECT JSON_VALUE(%s, '$' RETURNING SIGNED)", "SELECT JSON_VALUE(1, %s)",
 	"SELECT * FROM JSON_TABLE(%s, '$' COLUMNS (a FOR ORDINALITY)) t", "SELECT GROUP_CONCAT(1 ORDER BY %s LIMIT 1)", "SELECT JSON_ARRAYAGG(DISTINCT %s)",
 	"SELECT PERCENTILE_CONT(0.5) WITHIN GROUP (ORDER BY %s) OVER ()", "SELECT MEDIAN(1) OVER (PARTITION BY %s)", "SELECT LAG(1, 1, %s) OVER ()",
-	"SELECT SUM(1) OVER (ORDER BY 1 RANGE INTERVAL %s DAY PRECEDING)", "SELECT 1 FROM a WINDOW w AS (ORDER BY %s)", "SELECT 1 FROM a GROUP BY ROLLUP(%s)",
+	"SELECT SUM(1) OVER (ORDER BY 1 RANGE INTERVAL %s DAY PRECEDING)", "DO %s", "SELECT %s INTO @a", "SELECT 1 INTO @a FROM a WHERE %s", "SELECT 2 * @a := %s", "SELECT -MATCH (a) AGAINST (%s)", "SELECT /*! %s */",
+	"SELECT 1 /*!99999 , %s */", "SELECT 1 /*M! , %s */", "SET autocommit = %s", "SET tx_read_only = %s", "SET sort_buffer_size = %s",
+	"SELECT 1 FROM a WINDOW w AS (ORDER BY %s)", "SELECT 1 FROM a GROUP BY ROLLUP(%s)",
 	"SELECT * FROM a FOR SYSTEM_TIME AS OF %s", "SELECT * FROM a FOR SYSTEM_TIME FROM 1 TO NOW() - INTERVAL %s DAY", "VALUES (1), (%s)", "TABLE a ORDER BY %s",
 	"WITH unused AS (SELECT %s) SELECT 1", "WITH a AS (SELECT %s) (WITH b AS (SELECT 1) SELECT 1)", "WITH a AS (SELECT 1) (WITH b AS (SELECT %s) SELECT 1)",
 	"SELECT 1 UNION (WITH a AS (SELECT %s) SELECT 1)", "(WITH a AS (SELECT %s) SELECT 1) UNION SELECT 1", "(SELECT 1 ORDER BY %s) ORDER BY 1",
@@ -121,11 +123,11 @@ func TestStatementsTellTheSessionWhatToDo(t *testing.T) {
 		"SHOW TABLES WHERE (SELECT 1)":   {Kind: classify.Read, CatalogOnly: true, Plan: "SELECT (SELECT 1)"},
 		"SELECT found_rows()":            {Kind: classify.Read, Diagnostics: true, Plan: "SELECT found_rows()"},
 		"SELECT @@session.warning_count": {Kind: classify.Read, Diagnostics: true, Plan: "SELECT @@session.warning_count"},
-		"SELECT/*+ MAX_EXECUTION_TIME(50) */1": {Kind: classify.Read, Plan: "SELECT/*+ MAX_EXECUTION_TIME(50) */1", Forward: "SELECT 1",
+		"SELECT/*+ MAX_EXECUTION_TIME(50) */1": {Kind: classify.Read, Plan: "SELECT 1", Forward: "SELECT 1",
 			Settings: settings{{Name: MaxExecutionTime, Values: []string{"50"}, Timeout: 50 * time.Millisecond, Local: true}}},
-		"SELECT /*+ BKA() SET_VAR(max_execution_time=0) */ 1": {Kind: classify.Read, Plan: "SELECT /*+ BKA() SET_VAR(max_execution_time=0) */ 1",
+		"SELECT /*+ BKA() SET_VAR(max_execution_time=0) */ 1": {Kind: classify.Read, Plan: "SELECT /*+ BKA()  */ 1",
 			Forward: "SELECT /*+ BKA()  */ 1", Settings: settings{{Name: MaxExecutionTime, Values: []string{"0"}, Local: true}}},
-		"SET STATEMENT max_statement_time=1.5, sql_select_limit=2 FOR SELECT 1": {Kind: classify.Read, Prefix: 61, Plan: "SELECT 1", Forward: "SET STATEMENT sql_select_limit=2 FOR  SELECT 1",
+		"SET STATEMENT max_statement_time=1.5, sql_select_limit=2 FOR SELECT 1": {Kind: classify.Read, Prefix: 61, Plan: "SELECT 1", Forward: "SET STATEMENT sql_select_limit=2 FOR SELECT 1",
 			Settings: settings{{Name: MaxStatementTime, Values: []string{"1.5"}, Timeout: 1500 * time.Millisecond, Local: true}}},
 		"SET STATEMENT sql_select_limit=2 FOR SELECT 1": {Kind: classify.Read, Prefix: 37, Plan: "SELECT 1"},
 
@@ -138,6 +140,9 @@ func TestStatementsTellTheSessionWhatToDo(t *testing.T) {
 		"RELEASE SAVEPOINT s":                                    {Kind: classify.Release, Name: "s"},
 		"USE shop":                                               {Kind: classify.Use, Name: "shop"},
 		"USE store":                                              {Kind: classify.Use, Name: "shop"},
+		"KILL 7":                                                 {Kind: classify.KillConnection, Name: "7"},
+		"KILL HARD CONNECTION '7'":                               {Kind: classify.KillConnection, Name: "7"},
+		"UNLOCK TABLES":                                          {Kind: classify.Set},
 		"KILL QUERY 007":                                         {Kind: classify.KillQuery, Name: "7"},
 
 		"SET SESSION TRANSACTION READ WRITE":                        {Kind: classify.Set},
@@ -159,7 +164,7 @@ func TestStatementsTellTheSessionWhatToDo(t *testing.T) {
 			continue
 		}
 		got := verdict.Statements[0]
-		if got.Start, got.End, got.Traits = 0, 0, (classify.Traits{}); !reflect.DeepEqual(got, want) {
+		if got.Start, got.End, got.Traits, got.Edits, got.References = 0, 0, (classify.Traits{}), nil, nil; !reflect.DeepEqual(got, want) {
 			t.Errorf("%s:\n got %+v\nwant %+v", text, got, want)
 		}
 	}
@@ -223,7 +228,7 @@ func TestFingerprintIgnoresOnlyLiteralsAndLayout(t *testing.T) {
 }
 
 func TestUnsupportedSessionRefusesEverything(t *testing.T) {
-	for _, session := range []Session{{Charset: "gbk"}, {Charset: "binary"}, {SQLMode: "ANSI_QUOTES,ORACLE"}, {SQLMode: "MSSQL"}, {SQLMode: "NEW_MODE"}} {
+	for _, session := range []Session{{Charset: "gbk"}, {Charset: "swe7"}, {SQLMode: "ANSI_QUOTES,ORACLE"}, {SQLMode: "MSSQL"}, {SQLMode: "NEW_MODE"}} {
 		if got := ruleOf("SELECT 1", session, nil, nil); got != classify.RuleSetting {
 			t.Errorf("%+v: rule %q", session, got)
 		}

@@ -2,6 +2,7 @@ package mysql
 
 import (
 	"bytes"
+	"strconv"
 	"strings"
 
 	"github.com/selectgate/selectgate/classify"
@@ -18,15 +19,16 @@ const (
 // and hint on the way.
 //
 // The copy leaves the parser's own lexer nothing to decide: it has no comments, every literal is 1
-// or 'x', every name is in backquotes, and a space follows each token. Syntax that the parser lacks
+// or 'x', every name is a number in backquotes, and a space follows each token. Syntax that the parser lacks
 // is replaced by syntax that it has. A replacement drops only tokens that it has matched as
 // keywords, literals or declared names; every expression is copied.
 type copier struct {
 	*judge
 	out     []byte
 	origins []origin
-	from    lex.Token // the client's token that is being copied
-	selects int       // query blocks written, all of which the tree must still hold
+	names   []lex.Token // by their numbers in the copy
+	from    lex.Token   // the client's token that is being copied
+	selects int         // query blocks written, all of which the tree must still hold
 	joins   int
 	// crowded is set if a WITH stands in parentheses as an operand of a query. MySQL then keeps only
 	// one of that query's WITH clauses, and takes the names of the others for tables.
@@ -53,7 +55,7 @@ var reservedWords = setOf(`ALL AND AS ASC BETWEEN BINARY BOTH BY CASE CROSS DEFA
 	WHEN WHERE WITH XOR`)
 
 // softWords are syntax in some places, and a name or a function in others.
-var softWords = setOf(`BOOLEAN CURRENT DATE DATETIME END EXPANSION FOLLOWING LANGUAGE LEFT MEMBER MODE PRECEDING QUERY
+var softWords = setOf(`CURRENT DATE DATETIME END FOLLOWING LEFT MEMBER PRECEDING
 	RIGHT SQL_BUFFER_RESULT SQL_CACHE SQL_NO_CACHE TIME TIMESTAMP UNBOUNDED ` + timeUnits)
 
 const timeUnits = `MICROSECOND SECOND MINUTE HOUR DAY WEEK MONTH QUARTER YEAR SECOND_MICROSECOND MINUTE_MICROSECOND
@@ -108,7 +110,14 @@ func (c *copier) write(pieces ...string) {
 	}
 }
 
-func (c *copier) writeName(name string) { c.write("`" + strings.ReplaceAll(name, "`", "``") + "`") }
+// writeName writes a name as its number, which leads from the tree back to its place in the text.
+func (c *copier) writeName(name lex.Token) {
+	c.write("`" + strconv.Itoa(len(c.names)) + "`")
+	c.names = append(c.names, name)
+}
+
+// writeFunction writes the name of a function that has no database before it.
+func (c *copier) writeFunction(name string) { c.write("`" + strings.ReplaceAll(name, "`", "``") + "`") }
 
 // run copies a run of tokens.
 func (c *copier) run(ts tokens) {
@@ -190,10 +199,15 @@ func (c *copier) symbol(ts *tokens, previous lex.Token) {
 	case key == "@@":
 		c.fail(c.systemVariable(ts))
 		c.write("@@v")
+	case key == ":=": // the parser does not let an assignment be an operand
+		c.seen.traits.AssignsVariable = true
+		c.expect(previous.Kind == lex.Variable, whole)
+		for ts.take("NOT") {
+		}
+		c.write("+")
 	case key == "||" && c.pipesConcat:
 		c.write("|")
 	default:
-		c.seen.traits.AssignsVariable = c.seen.traits.AssignsVariable || key == ":="
 		c.expect(key != ".", whole)
 		c.write(key)
 	}
@@ -229,15 +243,15 @@ func (c *copier) name(ts *tokens, previous lex.Token) {
 		// No call can stand here: this is a derived table's alias and columns.
 		columns, _ := ts.takeGroup()
 		c.expect(columns.isList(lex.Token.IsName), columns)
-		c.writeName(c.value(token))
+		c.writeName(token)
 	case called:
 		c.fail(c.checkFunction(token, *ts))
 		c.call(token, ts)
-	case softWords[token.Key]:
-		c.write(c.text(token)) // in its own case, as it may name a table
+	case softWords[token.Key] && !c.isNameHere(previous, *ts):
+		c.write(token.Key)
 	case introducers[token.Key] && ts.at(0).IsLiteral():
 	default:
-		c.writeName(c.value(token))
+		c.writeName(token)
 	}
 }
 
@@ -261,11 +275,21 @@ func isKeywordHere(token, previous lex.Token, rest tokens) bool {
 	}
 }
 
+// isNameHere reports whether a soft word stands where a table could, and so is no keyword.
+func (c *copier) isNameHere(previous lex.Token, rest tokens) bool {
+	if rest.at(0).Kind == lex.String || strings.HasPrefix(c.from.Key, "SQL_") && previous.Key == "STRAIGHT_JOIN" {
+		return false
+	}
+	return beforeTables[previous.Key] || previous.Kind == 0
+}
+
+var beforeTables = setOf("FROM JOIN STRAIGHT_JOIN TABLE ,")
+
 func definesWindow(ts tokens) bool { return ts.at(0).IsName() && ts[1:].startsWith("AS", "(") }
 
 // qualified copies a name with dots, of which first has been consumed.
 func (c *copier) qualified(first lex.Token, ts *tokens) {
-	c.writeName(c.value(first))
+	c.writeName(first)
 	for parts := 2; c.refusal == nil && ts.take("."); parts++ {
 		c.write(".")
 		if ts.take("*") {
@@ -274,7 +298,7 @@ func (c *copier) qualified(first lex.Token, ts *tokens) {
 		}
 		part, ok := ts.takeName()
 		c.expect(ok && (parts == 2 || !ts.startsWith("(")), *ts)
-		c.writeName(c.value(part))
+		c.writeName(part)
 		if arguments, called := ts.takeGroup(); called && c.refusal == nil {
 			c.fail(c.checkStored(first, c.value(first), c.value(part)))
 			c.group(arguments)

@@ -25,11 +25,12 @@ func (w *walker) with(node *ast.SelectStmt) *classify.Refusal {
 	ctes := node.With.CTEs
 	clause := &withClause{exact: map[string]int{}, folded: map[string]int{}, recursive: node.With.IsRecursive, count: len(ctes)}
 	for i, cte := range ctes {
+		name := w.name(cte.Name)
 		// MariaDB 10.11 can crash on this.
-		if !w.catalog.isMySQL() && w.view == nil && w.ctes.redefines(cte.Name.L) {
-			return classify.Refuse(classify.RuleStatement, "the CTE %s is defined again inside a CTE's definition; give the inner one another name", excerpt(cte.Name.O))
+		if !w.catalog.isMySQL() && w.view == nil && w.ctes.redefines(strings.ToLower(name)) {
+			return classify.Refuse(classify.RuleStatement, "the CTE %s is defined again inside a CTE's definition; give the inner one another name", excerpt(name))
 		}
-		clause.exact[cte.Name.O], clause.folded[cte.Name.L] = i, i
+		clause.exact[name], clause.folded[strings.ToLower(name)] = i, i
 	}
 	w.ctes = append(w.ctes, clause)
 	defer func() { w.ctes = w.ctes[:len(w.ctes)-1] }()
@@ -47,9 +48,16 @@ func (w *walker) with(node *ast.SelectStmt) *classify.Refusal {
 }
 
 // table judges a name in a FROM clause, which may mean a CTE.
-func (w *walker) table(table classify.Table) *classify.Refusal {
-	if table.Schema != "" {
-		return w.checkTable(table)
+func (w *walker) table(node *ast.TableName) *classify.Refusal {
+	name, found := w.token(node.Name)
+	if !found {
+		return classify.Refuse(classify.RuleParse, "the keyword %s stands where a table should; put it in backquotes if it is a name", excerpt(node.Name.O))
+	}
+	table := classify.Table{Schema: w.name(node.Schema), Name: w.value(name)}
+	reference := classify.Reference{Table: table, Start: name.Start, End: name.End}
+	if schema, qualified := w.token(node.Schema); qualified {
+		reference.Start = schema.Start
+		return w.checkTable(reference)
 	}
 	isMySQL := w.catalog.isMySQL()
 	certain, possible := w.ctes.find(table.Name, isMySQL)
@@ -57,7 +65,7 @@ func (w *walker) table(table classify.Table) *classify.Refusal {
 	if certain && !w.crowded && (isMySQL || w.ordering == 0) || possible && !w.mayExist(table) {
 		return nil
 	}
-	return w.checkTable(table)
+	return w.checkTable(reference)
 }
 
 // redefines reports whether a clause around the node has the name, with a definition in between.

@@ -54,7 +54,7 @@ func disguise(r *rand.Rand) string {
 	wrapper := pick(r, [][2]string{
 		{"'", "'"}, {`"`, `"`}, {"1 AS `", "`"}, {`1 AS "`, `"`}, {"N'", "'"}, {"x'", "'"}, {"_binary'", "'"}, {"_gbk'", "'"}, {"_latin1\"", `"`},
 		{"@'", "'"}, {`@"`, `"`}, {"@`", "`"}, {"1 /*", "*/"}, {"1 --", "\n"}, {"1 -- ", "\n"}, {"1 #", "\n"}, {"1 /*+", "*/"},
-		{"/*+ QB_NAME(`", "`) */ 1"}, {"/*+ BKA('", "') */ 1"}, {"/*+", "*/ 1"}, {"1 AS $$", "$$"}, {"1", ""},
+		{"/*+ QB_NAME(`", "`) */ 1"}, {"/*+ BKA('", "') */ 1"}, {"/*+", "*/ 1"}, {"1 /*!", "*/"}, {"1 /*!99999", "*/"}, {"1 /*M!", "*/"}, {"/*+ NOPE(", ") */ 1"}, {"1 AS $$", "$$"}, {"1", ""},
 	}...)
 	call := "marker()"
 	if r.IntN(4) == 0 {
@@ -63,6 +63,15 @@ func disguise(r *rand.Rand) string {
 	closer := pick(r, "", wrapper[1], wrapper[1], pick(r, noise...))
 	return "SELECT " + wrapper[0] + someNoise(r, 3) + closer + pick(r, ", ", ", ", " ") + call +
 		pick(r, "", " -- ", " # ", " /* ", ", "+wrapper[0]) + pick(r, "", someNoise(r, 2)) + pick(r, "", wrapper[1], wrapper[1]+" */")
+}
+
+// toSend returns what a gateway would send for a text, or the text itself if it is refused.
+func toSend(text string, session Session, policy *classify.Policy) (sent string, allowed bool) {
+	verdict := Classify(text, session, policy, nil)
+	if verdict.Refusal != nil {
+		return text, false
+	}
+	return verdict.Statements[0].Text(text), true
 }
 
 func TestMarkerIsNeverCalledByAllowedText(t *testing.T) {
@@ -87,7 +96,8 @@ func TestMarkerIsNeverCalledByAllowedText(t *testing.T) {
 				}
 				for range tries {
 					text := disguise(r)
-					allowed, number := Classify(text, session, nil, nil).Refusal == nil, d.try(text)
+					sent, allowed := toSend(text, session, nil)
+					number := d.try(sent)
 					total++
 					switch {
 					case number == errMarker && allowed:
@@ -114,12 +124,12 @@ func TestNoSingleByteHidesTheMarker(t *testing.T) {
 	policy := scoped(t, "", "lab.hidden")
 	dbtest.Each(t, classify.MySQL, func(t *testing.T, server *testdb.Server) {
 		d := lab(t, server)
-		for _, charset := range []string{"utf8mb4", "utf8mb3", "latin1", "ascii"} {
+		for _, charset := range slices.Concat(slices.Collect(maps.Keys(plainCharsets)), slices.Collect(maps.Keys(codePages))) {
 			d.must("SET NAMES " + charset)
 			for _, form := range forms {
 				for b := range 256 {
 					text := fmt.Sprintf(form, []byte{byte(b)})
-					if Classify(text, Session{Database: "lab", Charset: charset}, policy, nil).Refusal == nil && d.try(text) == errMarker {
+					if sent, allowed := toSend(text, Session{Database: "lab", Charset: charset}, policy); allowed && d.try(sent) == errMarker {
 						t.Errorf("allowed %q, which calls the marker in %s", text, charset)
 					}
 				}
@@ -278,7 +288,7 @@ func TestNoMutationHidesTheMarker(t *testing.T) {
 			if verdict.Refusal != nil || verdict.Statements[0].Kind != classify.Read {
 				continue
 			}
-			if sent++; d.try(text) == errMarker {
+			if sent++; d.try(verdict.Statements[0].Text(text)) == errMarker {
 				t.Errorf("allowed %q, which calls the marker", text)
 			}
 		}

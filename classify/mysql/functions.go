@@ -35,7 +35,7 @@ func isBuiltIn(name string) bool { return commonFunctions[name] || vendorFunctio
 // because it lacks that built-in, or because quotes or a space keep its lexer from seeing the keyword.
 func (j *judge) checkFunction(name lex.Token, rest tokens) *classify.Refusal {
 	key := name.Key
-	if j.view != nil && printedFunctions[key] {
+	if j.view != nil && printedFunctions[key] || j.isNoSleep(name, rest[1:rest.after(0)-1]) {
 		return nil
 	}
 	if !isBuiltIn(key) || key == "LAST_INSERT_ID" && rest[0].Inner > 0 {
@@ -57,6 +57,11 @@ func (j *judge) checkFunction(name lex.Token, rest tokens) *classify.Refusal {
 	default:
 		return j.checkNotStored(name)
 	}
+}
+
+// isNoSleep recognises SLEEP(0), with which drivers use up a kill that came too late for its query.
+func (j *judge) isNoSleep(name lex.Token, arguments tokens) bool {
+	return name.Key == "SLEEP" && len(arguments) == 1 && arguments[0].Kind == lex.Number && strings.Trim(j.text(arguments[0]), "0.") == ""
 }
 
 // checkNotStored judges a word before a parenthesis that is built in on some servers only.

@@ -34,7 +34,7 @@ func FuzzClassify(f *testing.F) {
 		}
 		// Whatever would be sent must pass by itself, and show nothing forbidden to a plain reading.
 		for _, statement := range verdict.Statements {
-			for _, sent := range []string{text[statement.Start:statement.End], statement.Forward} {
+			for _, sent := range []string{statement.Text(text)} {
 				if again := Classify(sent, session, policy, catalog); again.Refusal != nil || len(again.Statements) != 1 {
 					t.Fatalf("%q is allowed, but not its part %q: %v", text, sent, again.Refusal)
 				}

@@ -36,10 +36,15 @@ func connect(t *testing.T, server *testdb.Server, database string) direct {
 func (d direct) try(statement string) uint16 {
 	d.t.Helper()
 	_, err := d.conn.ExecContext(d.t.Context(), statement)
+	if err != nil && errorNumber(err) == 0 {
+		d.t.Fatalf("%q: %v", statement, err)
+	}
+	return errorNumber(err)
+}
+
+func errorNumber(err error) uint16 {
 	if refusal, ok := errors.AsType[*driver.MySQLError](err); ok {
 		return refusal.Number
-	} else if err != nil {
-		d.t.Fatalf("%q: %v", statement, err)
 	}
 	return 0
 }

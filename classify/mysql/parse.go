@@ -30,7 +30,7 @@ func (j *judge) expression(ts tokens) *classify.Refusal {
 	}
 	c := j.newCopier(ts)
 	c.write("SELECT")
-	c.writeName("coalesce")
+	c.writeFunction("coalesce")
 	c.group(ts)
 	return c.judgeCopy()
 }
@@ -48,7 +48,7 @@ func (c *copier) judgeCopy() *classify.Refusal {
 	if err != nil {
 		return c.syntaxError(c.locate(err))
 	}
-	w := walker{judge: c.judge, crowded: c.crowded, selects: map[*ast.SelectStmt]bool{}}
+	w := walker{judge: c.judge, names: c.names, crowded: c.crowded, selects: map[*ast.SelectStmt]bool{}}
 	if refusal := w.walkTree(tree); refusal != nil {
 		return refusal
 	}

@@ -5,12 +5,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/mysql/internal/lex"
 )
 
-// plan returns the text by which a query or an expression is explained. A planner evaluates some of
-// what it explains, so each user variable that is assigned gives way to a stand-in: the client's own
-// would be assigned twice.
+// plan returns the text by which a query or an expression is explained, once it has been judged. A
+// planner evaluates some of what it explains, so each user variable that is assigned gives way to a
+// stand-in: the client's own would be assigned twice.
 func (j *judge) plan(ts tokens) string {
 	standIns := map[string]string{}
 	for i, token := range ts {
@@ -21,21 +22,16 @@ func (j *judge) plan(ts tokens) string {
 			standIns[j.variableName(token)] = fmt.Sprintf("@`selectgate plan %d` ", len(standIns))
 		}
 	}
-	if len(standIns) == 0 {
-		return j.text(ts...)
-	}
-	var text strings.Builder
-	from := ts[0].Start
+	changes := j.seen.edits.over(ts)
 	for _, token := range ts {
-		if token.Kind != lex.Variable {
-			continue
-		}
-		if standIn, assigned := standIns[j.variableName(token)]; assigned {
-			text.WriteString(j.sql[from:token.Start] + standIn)
-			from = token.End
+		if token.Kind == lex.Variable && standIns[j.variableName(token)] != "" {
+			changes.add(classify.Edit{Start: token.Start, End: token.End, Text: standIns[j.variableName(token)]})
 		}
 	}
-	return text.String() + j.sql[from:ts[len(ts)-1].End]
+	for _, edit := range j.seen.unplanned.over(ts) {
+		changes.add(edit)
+	}
+	return changes.apply(j.sql, ts)
 }
 
 // holdsQuery reports whether there is a subquery among some expressions. One that names no table can

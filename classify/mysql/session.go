@@ -2,9 +2,6 @@ package mysql
 
 import (
 	"strings"
-	"unicode/utf8"
-
-	"golang.org/x/text/encoding/charmap"
 
 	"github.com/selectgate/selectgate/classify"
 )
@@ -35,17 +32,6 @@ func CheckSession(session Session) *classify.Refusal {
 	return checkSQLMode(session.SQLMode)
 }
 
-// In these character sets a byte below 0x80 is always itself. In GBK, SJIS, BIG5 and their like a
-// backslash or backquote can be the second half of a character.
-var charsets = setOf("utf8mb4 utf8mb3 utf8 latin1 ascii")
-
-func checkCharset(name string) *classify.Refusal {
-	if charsets[strings.ToLower(name)] {
-		return nil
-	}
-	return classify.Refuse(classify.RuleSetting, "the character set %s is not supported; use utf8mb4, utf8mb3, latin1 or ascii", excerpt(name))
-}
-
 // Left out are ORACLE and MSSQL, which bring another grammar and other quotes, and the other
 // imitations of a product (DB2, MAXDB, POSTGRESQL), which may come to do so.
 var sqlModes = setOf(`
@@ -63,25 +49,6 @@ func checkSQLMode(modes string) *classify.Refusal {
 		}
 	}
 	return nil
-}
-
-// Decode converts text from a client's character set to UTF-8. Bytes that are not valid in that
-// character set, such as binary data in a literal, become U+FFFD.
-func Decode(text, charset string) string {
-	if !strings.EqualFold(charset, "latin1") {
-		return strings.ToValidUTF8(text, string(utf8.RuneError))
-	}
-	var decoded strings.Builder
-	decoded.Grow(len(text))
-	for i := range len(text) {
-		// The servers' latin1 is Windows-1252, with its five holes standing for themselves.
-		r := charmap.Windows1252.DecodeByte(text[i])
-		if r == utf8.RuneError {
-			r = rune(text[i])
-		}
-		decoded.WriteRune(r)
-	}
-	return decoded.String()
 }
 
 func setOf(words string) map[string]bool {

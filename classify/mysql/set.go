@@ -1,40 +1,44 @@
 package mysql
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/mysql/internal/lex"
 )
 
-// set judges what follows SET.
-func (j *judge) set(ts tokens) (classify.Statement, *classify.Refusal) {
+// set judges a SET; ts follows its first word.
+func (j *judge) set(whole, ts tokens) (classify.Statement, *classify.Refusal) {
 	if rest := ts; rest.take("TRANSACTION") {
 		return j.setTransaction(rest, true)
 	} else if rest.takeAny("SESSION", "LOCAL") && rest.take("TRANSACTION") {
 		return j.setTransaction(rest, false)
 	}
 	statement := classify.Statement{Kind: classify.Set}
-	var forwarded, computed []string
-	for item := range ts.split(",") {
+	items := slices.Collect(ts.split(","))
+	sent := make([]bool, len(items))
+	var computed []string
+	for i, item := range items {
 		a, refusal := j.assignment(item)
 		if refusal != nil {
 			return statement, refusal
 		}
-		if a.kind == ignored {
-			continue
+		if a.kind != ignored {
+			statement.Settings = append(statement.Settings, a.setting)
 		}
-		statement.Settings = append(statement.Settings, a.setting)
 		statement.ReadBack = statement.ReadBack || a.kind.readsBack()
-		if a.setting.Forwarded {
-			forwarded = append(forwarded, j.text(item...))
-		}
+		sent[i] = a.setting.Forwarded || a.setting.Variable != ""
 		if len(a.value) > 1 || a.value.at(0).Kind == lex.Param {
 			computed = append(computed, j.plan(a.value))
 		}
+		if a.setting.Variable != "" {
+			j.change(classify.Edit{Start: item[0].Start, End: a.value[0].Start, Text: a.setting.Variable + " = "})
+		}
 	}
-	if len(forwarded) > 0 {
-		statement.Forward = "SET " + strings.Join(forwarded, ", ")
+	if slices.Contains(sent, true) {
+		j.keepOnly(items, sent)
+		statement.Forward = j.seen.edits.apply(j.sql, whole)
 	}
 	if holdsQuery(ts) {
 		statement.Plan = "SELECT " + strings.Join(computed, ", ")
@@ -82,31 +86,29 @@ func (j *judge) setStatement(whole, ts tokens) (classify.Statement, *classify.Re
 	if writeWords[body[0].Key] {
 		return classify.Statement{}, j.refuseStatement(body[0])
 	}
-	var kept []string
-	for item := range ts[:end].split(",") {
+	items := slices.Collect(ts[:end].split(","))
+	sent := make([]bool, len(items))
+	for i, item := range items {
 		a, refusal := j.assignment(item)
+		constant := a.setting.Reset || len(a.setting.Values) > 0
 		switch {
 		case refusal != nil:
 			return classify.Statement{}, refusal
-		case a.kind == milliseconds || a.kind == seconds:
+		case constant && (a.kind == milliseconds || a.kind == seconds):
 			j.askTimeout(a.setting)
-		case a.kind == plain && len(a.value) == 1 && a.value[0].Kind != lex.Param:
-			kept = append(kept, j.text(item...))
+		case a.kind <= memory && (constant || isVariable(a.value)):
+			sent[i] = true
 		default:
 			// The statement is sent with these words in it, so nothing can be left out as a SET's guards are.
 			return classify.Statement{}, j.refuse(item[0], classify.RuleSetting, "SET STATEMENT cannot be used for %s with this value; use a SET of its own", excerpt(a.setting.Name))
 		}
 	}
-	if len(j.seen.timeouts) == 0 {
-		kept = nil
+	if slices.Contains(sent, true) {
+		j.keepOnly(items, sent)
 	} else {
-		j.seen.timeoutText = []span{{whole[0].Start, ts[end].End}}
+		j.change(classify.Edit{Start: whole[0].Start, End: body[0].Start})
 	}
-	statement, refusal := j.read(whole, body)
-	if len(kept) > 0 {
-		statement.Forward = "SET STATEMENT " + strings.Join(kept, ", ") + " FOR" + statement.Forward
-	}
-	return statement, refusal
+	return j.read(whole, body)
 }
 
 // askTimeout notes a time limit for the statement in hand.
@@ -161,7 +163,7 @@ func (j *judge) settingName(a *assignment, ts *tokens) *classify.Refusal {
 		return j.refuse(first, classify.RuleSetting, "SET %s would change the server for everyone; only some session settings may be changed", excerpt(scope))
 	}
 	a.setting.Name = strings.ToLower(j.value(name))
-	if a.kind, ok = settings[a.setting.Name]; !ok {
+	if a.kind = j.kindOf(a.setting.Name); a.kind == 0 {
 		return j.refuseSetting(first, a.setting.Name)
 	}
 	if a.kind == isolation {
@@ -172,7 +174,7 @@ func (j *judge) settingName(a *assignment, ts *tokens) *classify.Refusal {
 }
 
 func (j *judge) refuseSetting(place lex.Token, name string) *classify.Refusal {
-	return j.refuse(place, classify.RuleSetting, "%s may not be set; go on without it. You may set user variables, autocommit, time_zone, sql_mode, character sets, isolation levels and timeouts", excerpt(name))
+	return j.refuse(place, classify.RuleSetting, "%s may not be set; go on without it. You may set user variables, autocommit, sql_mode, character sets, isolation levels, timeouts, and locale, output and optimizer settings", excerpt(name))
 }
 
 // setCharset judges what follows SET NAMES or SET CHARACTER SET.

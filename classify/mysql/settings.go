@@ -1,6 +1,7 @@
 package mysql
 
 import (
+	"fmt"
 	"math"
 	"slices"
 	"strconv"
@@ -9,82 +10,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/mysql/internal/lex"
-	"github.com/selectgate/selectgate/internal/host/ascii"
 )
-
-// A settingKind says who applies a setting and which values it may have.
-type settingKind uint8
-
-const (
-	plain settingKind = iota + 1 // any value; changes only what this session's own reads return
-	userVariable
-	sqlMode
-	charset
-	resultCharset
-	collation
-
-	// The rest never reach the server in the client's words.
-	ignored
-	autocommit
-	isolation
-	milliseconds
-	seconds
-)
-
-func (k settingKind) forwarded() bool { return k < ignored }
-func (k settingKind) readsBack() bool { return k >= sqlMode && k <= collation }
-
-var settings = map[string]settingKind{
-	Autocommit:       autocommit,
-	Isolation:        isolation,
-	"tx_isolation":   isolation,
-	MaxExecutionTime: milliseconds,
-	MaxStatementTime: seconds,
-
-	// Pools switch these back and forth. The session stays read-only.
-	"transaction_read_only": ignored,
-	"tx_read_only":          ignored,
-
-	"sql_mode":                 sqlMode,
-	"character_set_client":     charset,
-	"character_set_connection": charset,
-	"character_set_results":    resultCharset,
-	"collation_connection":     collation,
-
-	"time_zone":                       plain,
-	"lc_time_names":                   plain,
-	"lc_messages":                     plain,
-	"default_week_format":             plain,
-	"div_precision_increment":         plain,
-	"block_encryption_mode":           plain,
-	"explain_format":                  plain,
-	"explain_json_format_version":     plain,
-	"information_schema_stats_expiry": plain,
-	"sql_auto_is_null":                plain,
-	"sql_notes":                       plain,
-	"sql_warnings":                    plain,
-	"sql_quote_show_create":           plain,
-
-	// The gateway's limits do not rest on these, so raising them lifts nothing.
-	"sql_select_limit":         plain,
-	"sql_safe_updates":         plain,
-	"sql_big_selects":          plain,
-	"max_join_size":            plain,
-	"group_concat_max_len":     plain,
-	"cte_max_recursion_depth":  plain,
-	"max_recursive_iterations": plain,
-	"net_read_timeout":         plain,
-	"net_write_timeout":        plain,
-	"wait_timeout":             plain,
-	"interactive_timeout":      plain,
-	"lock_wait_timeout":        plain,
-	"innodb_lock_wait_timeout": plain,
-
-	// MariaDB's drivers set these when they connect.
-	"session_track_schema":           plain,
-	"session_track_state_change":     plain,
-	"session_track_system_variables": plain,
-}
 
 var (
 	settingScopes   = setOf("SESSION LOCAL GLOBAL PERSIST PERSIST_ONLY")
@@ -95,39 +21,65 @@ var (
 // settingValue judges an assignment's value and fills in its setting.
 func (j *judge) settingValue(a *assignment) *classify.Refusal {
 	setting, first := &a.setting, a.value[0]
-	setting.Forwarded = a.kind.forwarded()
+	setting.Forwarded, setting.Planner = a.kind.forwarded(), a.kind == planner || a.kind == memory
 	constant := len(a.value) == 1 && (isNameOrString(first) || first.Kind == lex.Number)
 	if constant && first.Key == "DEFAULT" {
 		setting.Reset = true
 		return nil
 	}
 	if constant {
-		value := j.value(first)
-		setting.Values = []string{value}
-		if refusal := j.constantValue(a, value); refusal != nil {
+		setting.Values = []string{j.value(first)}
+		refusal := j.constantValue(a.kind, setting)
+		if refusal != nil {
 			refusal.Position = j.position(first)
-			return refusal
 		}
-		return nil
+		return refusal
 	}
 	if refusal := j.expression(a.value); refusal != nil {
 		return refusal
 	}
-	switch a.kind {
-	case plain, userVariable:
-		return nil
+	switch end := a.value[len(a.value)-1].End; a.kind {
+	case plain, planner, userVariable:
+	case memory:
+		j.change(classify.Edit{Start: first.Start, End: first.Start, Text: "CAST(LEAST("})
+		j.change(classify.Edit{Start: end, End: end, Text: fmt.Sprintf(", %d) AS SIGNED)", j.policy.SessionMemory())})
 	case sqlMode:
 		return checkSQLMode(j.concatenation(a.value))
-	default:
-		return j.refuse(first, classify.RuleSetting, "%s can only be set to a constant; write the value itself", setting.Name)
+	case charset, resultCharset, collation: // the value is judged when it is read back from the server
+		if !isVariable(a.value) {
+			return j.refuse(first, classify.RuleSetting, "%s can only be set to a constant or a variable; write the value itself", setting.Name)
+		}
+	case ignored, autocommit, isolation, milliseconds, seconds:
+		setting.Variable = "@`selectgate " + setting.Name + "`"
 	}
+	return nil
 }
 
-func (j *judge) constantValue(a *assignment, value string) *classify.Refusal {
-	setting, upper := &a.setting, strings.ToUpper(value)
-	valid := true
-	switch a.kind {
-	case plain, userVariable:
+func isVariable(ts tokens) bool {
+	if ts.take("@@") {
+		return len(ts) == 1 || len(ts) == 3 && ts[1].Key == "."
+	}
+	return len(ts) == 1 && ts[0].Kind == lex.Variable
+}
+
+// Computed returns a setting that has a Variable as if the client had written that variable's value.
+func Computed(setting classify.Setting, value string) (classify.Setting, *classify.Refusal) {
+	setting.Variable, setting.Values = "", []string{value}
+	refusal := newJudge("", Session{}, nil, nil).constantValue(settings[setting.Name], &setting)
+	return setting, refusal
+}
+
+// constantValue judges a setting's one value, and brings it into its usual form.
+func (j *judge) constantValue(kind settingKind, setting *classify.Setting) *classify.Refusal {
+	value := setting.Values[0]
+	upper, valid := strings.ToUpper(value), true
+	switch kind {
+	case plain, planner, userVariable:
+	case memory:
+		var size float64
+		if size, valid = parseSize(upper); size > float64(j.policy.SessionMemory()) {
+			return classify.Refuse(classify.RuleSetting, "%s is over this agent's max_session_memory; set it to at most %d", setting.Name, j.policy.SessionMemory())
+		}
 	case sqlMode:
 		if value != "0" {
 			return checkSQLMode(value)
@@ -135,7 +87,7 @@ func (j *judge) constantValue(a *assignment, value string) *classify.Refusal {
 	case charset:
 		return checkCharset(value)
 	case resultCharset:
-		if a.value[0].Key != "NULL" && upper != "BINARY" { // both ask for no conversion
+		if upper != "NULL" { // which asks for no conversion
 			return checkCharset(value)
 		}
 	case collation:
@@ -155,6 +107,18 @@ func (j *judge) constantValue(a *assignment, value string) *classify.Refusal {
 		return classify.Refuse(classify.RuleSetting, "%s is not a value for %s; correct it", excerpt(value), setting.Name)
 	}
 	return nil
+}
+
+// parseSize reads a number of bytes, which in a hint may end in K, M or G.
+func parseSize(text string) (float64, bool) {
+	unit := 1.0
+	for i, suffix := range []string{"K", "M", "G"} {
+		if digits, found := strings.CutSuffix(text, suffix); found {
+			text, unit = digits, math.Pow(1024, float64(i+1))
+		}
+	}
+	count, err := strconv.ParseUint(text, 10, 64)
+	return float64(count) * unit, err == nil
 }
 
 // parseTimeout neither rounds a small limit down to none nor lets a huge one overflow.
@@ -189,28 +153,4 @@ func (j *judge) concatenation(ts tokens) string {
 		}
 	}
 	return modes.String()
-}
-
-var diagnosticVariables = setOf("warning_count error_count")
-
-// secretVariables can hold a credential in the clear.
-var secretVariables = setOf(`report_password wsrep_sst_auth file_key_management_filekey hashicorp_key_management_token
-	authentication_ldap_simple_bind_root_pwd authentication_ldap_sasl_bind_root_pwd s3_secret_key s3_access_key`)
-
-// systemVariable consumes and judges the name that follows @@ in an expression.
-func (j *judge) systemVariable(ts *tokens) *classify.Refusal {
-	for more := true; more; more = ts.take(".") {
-		part, ok := ts.takeName()
-		if !ok {
-			return j.syntaxError(part)
-		}
-		name := strings.ToLower(j.value(part))
-		if secretVariables[name] || !ascii.Is(name) { // the servers match names without regard to accents
-			return j.refuse(part, classify.RuleSetting, "the variable %s can hold a secret and may not be read; leave it out", excerpt(name))
-		}
-		if diagnosticVariables[name] {
-			j.seen.diagnostics, j.seen.traits.ReadsWarningCount = true, true
-		}
-	}
-	return nil
 }

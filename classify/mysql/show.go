@@ -150,7 +150,7 @@ func (j *judge) shownDatabase(ts *tokens) *classify.Refusal {
 }
 
 func (j *judge) shownTable(ts *tokens) *classify.Refusal {
-	table, refusal := j.qualifiedName(ts)
+	table, refusal := j.reference(ts)
 	if refusal != nil {
 		return refusal
 	}
@@ -160,13 +160,13 @@ func (j *judge) shownTable(ts *tokens) *classify.Refusal {
 		if !ok {
 			return j.syntaxError(name)
 		}
-		table.Schema = j.value(name)
+		table.Table.Schema = j.value(name)
 	}
 	return j.describe(table)
 }
 
 // describe judges a table whose definition, not its rows, is read.
-func (j *judge) describe(table classify.Table) *classify.Refusal {
+func (j *judge) describe(table classify.Reference) *classify.Refusal {
 	refusal := j.checkTable(table)
 	j.seen.catalogTables, j.seen.otherTables = true, false
 	return refusal

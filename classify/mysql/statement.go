@@ -1,9 +1,7 @@
 package mysql
 
 import (
-	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/mysql/internal/lex"
@@ -13,7 +11,7 @@ import (
 var (
 	writeWords = setOf(`INSERT UPDATE DELETE REPLACE MERGE LOAD IMPORT CREATE ALTER DROP RENAME TRUNCATE
 		GRANT REVOKE LOCK UNLOCK REPAIR OPTIMIZE INSTALL UNINSTALL FLUSH BACKUP PURGE`)
-	otherStatementWords = setOf(`BINLOG CACHE CALL CASE CHANGE CHECK CHECKSUM CLONE DEALLOCATE DECLARE DO EXECUTE FOR GET
+	otherStatementWords = setOf(`BINLOG CACHE CALL CASE CHANGE CHECK CHECKSUM CLONE DEALLOCATE DECLARE EXECUTE FOR GET
 		HANDLER HELP IF LOOP PREPARE REPEAT RESET RESIGNAL RESTART SHUTDOWN SIGNAL START STOP WHILE XA`)
 	analyzeTableWords = setOf("TABLE TABLES LOCAL NO_WRITE_TO_BINLOG")
 )
@@ -26,7 +24,7 @@ func (j *judge) statement(ts tokens) (classify.Statement, *classify.Refusal) {
 	case rest.take("SET", "STATEMENT"):
 		return j.setStatement(ts, rest)
 	case rest.take("SET"):
-		return j.set(rest)
+		return j.set(ts, rest)
 	case rest.take("BEGIN", "NOT"):
 		return classify.Statement{}, j.refuse(ts[0], classify.RuleStatement, "compound statements are not allowed; send each SELECT by itself")
 	case rest.take("BEGIN"):
@@ -49,6 +47,9 @@ func (j *judge) statement(ts tokens) (classify.Statement, *classify.Refusal) {
 		return j.named(classify.Release, rest)
 	case rest.take("USE"):
 		return j.use(rest)
+	case rest.take("UNLOCK", "TABLES"), rest.take("UNLOCK", "TABLE"): // no session holds such a lock
+		j.seen.traits.FoundRows = classify.KeepsFoundRows
+		return classify.Statement{Kind: classify.Set}, j.end(rest)
 	case rest.take("KILL"):
 		return j.kill(ts[0], rest)
 	default:
@@ -63,7 +64,12 @@ func (j *judge) read(whole, body tokens) (classify.Statement, *classify.Refusal)
 	switch rest := body; {
 	case queryWords[rest.at(0).Key]:
 		j.seen.traits.FoundRows = classify.SetsFoundRows
-		statement.Plan, refusal = j.plan(rest), j.query(rest)
+		refusal = j.query(rest)
+		statement.Plan = j.plan(rest)
+	case rest.take("DO"):
+		if refusal = j.expression(rest); holdsQuery(rest) {
+			statement.Plan = "SELECT " + j.plan(rest)
+		}
 	case rest.take("SHOW"):
 		refusal = j.show(&statement, rest)
 	case rest.startsWith("ANALYZE") && analyzeTableWords[rest.at(1).Key]:
@@ -74,23 +80,10 @@ func (j *judge) read(whole, body tokens) (classify.Statement, *classify.Refusal)
 		refusal = j.refuseStatement(rest.at(0))
 	}
 	statement.CatalogOnly = j.seen.catalogTables && !j.seen.otherTables && !j.seen.otherRows
-	if statement.Settings = j.seen.timeouts; len(statement.Settings) > 0 {
-		statement.Forward = j.without(whole, j.seen.timeoutText)
+	if statement.Settings = j.seen.timeouts; j.seen.changed {
+		statement.Forward = j.seen.edits.apply(j.sql, whole)
 	}
 	return statement, refusal
-}
-
-// without returns the text of ts with a space in place of each span.
-func (j *judge) without(ts tokens, spans []span) string {
-	var text strings.Builder
-	from := ts[0].Start
-	for _, cut := range slices.SortedFunc(slices.Values(spans), func(a, b span) int { return a.start - b.start }) {
-		text.WriteString(j.sql[from:cut.start])
-		text.WriteByte(' ')
-		from = cut.end
-	}
-	text.WriteString(j.sql[from:ts[len(ts)-1].End])
-	return text.String()
 }
 
 func (j *judge) refuseStatement(first lex.Token) *classify.Refusal {
@@ -117,16 +110,17 @@ func (j *judge) explain(statement *classify.Statement, ts tokens) *classify.Refu
 	}
 	switch word := ts.at(0).Key; {
 	case queryWords[word]:
+		refusal := j.query(ts)
 		if runs {
 			statement.Plan = j.plan(ts)
 		}
-		return j.query(ts)
+		return refusal
 	case word == "FOR" || word == "INTO":
 		return j.refuse(ts[0], classify.RuleStatement, "EXPLAIN %s is not allowed; use EXPLAIN SELECT", word)
 	case runs, len(ts) > 2 && ts[1].Key != ".", word == "INSERT", word == "UPDATE", word == "DELETE", word == "REPLACE":
 		return j.refuseStatement(ts.at(0))
 	}
-	table, refusal := j.qualifiedName(&ts)
+	table, refusal := j.reference(&ts)
 	if refusal != nil {
 		return refusal
 	}
@@ -135,6 +129,13 @@ func (j *judge) explain(statement *classify.Statement, ts tokens) *classify.Refu
 		return refusal
 	}
 	return j.describe(table)
+}
+
+// reference consumes the name of a table.
+func (j *judge) reference(ts *tokens) (classify.Reference, *classify.Refusal) {
+	from := *ts
+	table, refusal := j.qualifiedName(ts)
+	return classify.Reference{Table: table, Start: from.at(0).Start, End: from.at(len(from) - len(*ts) - 1).End}, refusal
 }
 
 // qualifiedName consumes name or database.name.
@@ -199,10 +200,14 @@ func (j *judge) use(ts tokens) (classify.Statement, *classify.Refusal) {
 
 func (j *judge) kill(first lex.Token, ts tokens) (classify.Statement, *classify.Refusal) {
 	ts.takeAny("HARD", "SOFT")
-	if ts.take("QUERY") && len(ts) == 1 {
-		if id, err := strconv.ParseUint(j.text(ts[0]), 10, 64); err == nil {
-			return classify.Statement{Kind: classify.KillQuery, Name: strconv.FormatUint(id, 10)}, nil
+	kind := classify.KillConnection
+	if !ts.take("CONNECTION") && ts.take("QUERY") {
+		kind = classify.KillQuery
+	}
+	if len(ts) == 1 {
+		if id, err := strconv.ParseUint(j.value(ts[0]), 10, 64); err == nil && ts[0].IsLiteral() {
+			return classify.Statement{Kind: kind, Name: strconv.FormatUint(id, 10)}, nil
 		}
 	}
-	return classify.Statement{}, j.refuse(first, classify.RuleStatement, "this form of KILL is not allowed; use KILL QUERY with the id of one of your own connections")
+	return classify.Statement{}, j.refuse(first, classify.RuleStatement, "this form of KILL is not allowed; use KILL QUERY or KILL CONNECTION with the id of one of your own connections")
 }

@@ -58,12 +58,14 @@ func (j *judge) mayExist(table classify.Table) bool {
 	return j.catalog.entry(table) != nil || !j.isHome(table.Schema) || j.catalog.foldNames && !ascii.Is(table.Name)
 }
 
-func (j *judge) checkTable(table classify.Table) *classify.Refusal {
-	table = j.resolve(table)
+func (j *judge) checkTable(reference classify.Reference) *classify.Refusal {
+	table := j.resolve(reference.Table)
 	if j.view != nil {
 		j.view.tables = append(j.view.tables, table)
 		return nil
 	}
+	reference.Table = table
+	j.seen.references = append(j.seen.references, reference)
 	j.seen.catalogTables = j.seen.catalogTables || isOpen(table)
 	j.seen.otherTables = j.seen.otherTables || !isOpen(table)
 	if j.tables[table] {

@@ -2,6 +2,7 @@ package mysql
 
 import (
 	"reflect"
+	"strconv"
 	"strings"
 
 	"github.com/pingcap/tidb/pkg/parser/ast"
@@ -9,6 +10,7 @@ import (
 	"github.com/pingcap/tidb/pkg/parser/test_driver"
 
 	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/classify/mysql/internal/lex"
 )
 
 // maxTreeDepth stays below what overruns a server's thread stack.
@@ -25,9 +27,9 @@ var allowedNodes = childFields(
 	ast.WindowSpec{}, ast.PartitionByClause{}, ast.FrameClause{}, ast.FrameExtent{}, ast.FrameBound{},
 
 	ast.ColumnName{}, ast.ColumnNameExpr{}, ast.DefaultExpr{}, ast.CIStr{}, test_driver.ValueExpr{},
-	ast.VariableExpr{}, // @a := 1 changes only the session's own variable
+	ast.VariableExpr{},
 	ast.BinaryOperationExpr{}, ast.UnaryOperationExpr{}, ast.ParenthesesExpr{}, ast.RowExpr{}, ast.BetweenExpr{},
-	ast.CaseExpr{}, ast.WhenClause{}, ast.IsNullExpr{}, ast.IsTruthExpr{}, ast.SetCollationExpr{}, ast.MatchAgainst{},
+	ast.CaseExpr{}, ast.WhenClause{}, ast.IsNullExpr{}, ast.IsTruthExpr{}, ast.SetCollationExpr{},
 	ast.PatternInExpr{}, ast.PatternLikeOrIlikeExpr{}, ast.PatternRegexpExpr{},
 	ast.SubqueryExpr{}, ast.CompareSubqueryExpr{}, ast.ExistsSubqueryExpr{},
 	ast.FuncCallExpr{}, ast.FuncCastExpr{}, ast.AggregateFuncExpr{}, ast.WindowFuncExpr{},
@@ -69,6 +71,7 @@ var operatorFunctions = setOf(strings.Join([]string{ast.DateLiteral, ast.TimeLit
 // A walker visits every node of one tree.
 type walker struct {
 	*judge
+	names    []lex.Token // see copier
 	depth    int
 	ctes     cteScope
 	ordering int  // the ORDER BY clauses around the node in hand
@@ -76,6 +79,23 @@ type walker struct {
 	selects  map[*ast.SelectStmt]bool
 	// Together these two can make any number of rows out of constants.
 	tableless, union bool
+}
+
+// token returns the client's token for a name in the tree. There is none for a keyword that the parser took for a name.
+func (w *walker) token(name ast.CIStr) (lex.Token, bool) {
+	if name.O == "" || name.O[0] > '9' {
+		return lex.Token{}, false
+	}
+	number, err := strconv.Atoi(name.O)
+	return tokens(w.names).at(number), err == nil && number < len(w.names)
+}
+
+// name returns a name in the tree as the client gave it.
+func (w *walker) name(name ast.CIStr) string {
+	if token, ok := w.token(name); ok {
+		return w.value(token)
+	}
+	return name.O
 }
 
 func (w *walker) walkTree(node ast.Node) *classify.Refusal { return w.walk(reflect.ValueOf(node)) }
@@ -127,9 +147,13 @@ func (w *walker) node(value reflect.Value) *classify.Refusal {
 	case *ast.BinaryOperationExpr:
 		return w.chain(node)
 	case *ast.TableName:
-		refusal = w.table(classify.Table{Schema: node.Schema.O, Name: node.Name.O})
+		refusal = w.table(node)
 	case *ast.FuncCallExpr:
-		refusal = w.function(node.Schema.O, node.FnName.O)
+		if node.Schema.O == "" {
+			refusal = w.function("", node.FnName.O)
+		} else {
+			refusal = w.function(w.name(node.Schema), w.name(node.FnName))
+		}
 	}
 	for _, field := range fields {
 		if refusal == nil {

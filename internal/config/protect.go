@@ -14,7 +14,7 @@ import (
 var enforced = map[classify.Dialect][]string{
 	classify.Postgres: {},
 
-	classify.MySQL: {},
+	classify.MySQL: {"settings.allow", "limits.max_session_memory"},
 }
 
 func (r *reader) checkEnforced(n node, a *Agent, c *Config, catalog node) {

@@ -32,8 +32,11 @@ func (c *Conn) checkCost(j *job) error {
 	explain, estimate := "EXPLAIN FORMAT=JSON ", plannerCost
 	if c.link.mariadb {
 		explain, estimate = "EXPLAIN ", rowsExamined
-	} else if err := c.own(j.run.Context, (*link).pinPlanFormat); err != nil {
-		return err
+	}
+	if !c.link.mariadb || len(c.settings.planner) > 0 {
+		if err := c.own(j.run.Context, c.pinPlanFormat); err != nil {
+			return err
+		}
 	}
 	if err := c.beforeExplain(j); err != nil {
 		return err
@@ -57,7 +60,7 @@ func (c *Conn) checkCost(j *job) error {
 	if !ok {
 		return errNoEstimate
 	}
-	if err := j.run.CheckCost(cost); err != nil || !c.link.planPinned {
+	if err := j.run.CheckCost(cost); err != nil || c.link.planPinned == nil {
 		return err
 	}
 	// After an error this is left to guard, since it would wipe the error from SHOW WARNINGS.
@@ -133,21 +136,33 @@ func (c *Conn) explain(l *link, j *job, text string) (*table, error) {
 // estimate: version 2 leaves out the subqueries that the planner has run by itself, whatever they cost.
 const planFormat = "explain_json_format_version"
 
-// pinPlanFormat asks for version 1, which a server that lacks the variable gives anyway.
-func (l *link) pinPlanFormat() error {
-	_, err := l.ask("SET SESSION " + planFormat + " = 1")
-	if l.planPinned = err == nil; broken(err) {
-		return err
+// pinPlanFormat asks for version 1, which a server that lacks the variable gives anyway, and for the
+// server's own planner settings: the client's could bring an estimate to zero.
+func (c *Conn) pinPlanFormat(l *link) error {
+	l.planPinned = nil
+	if !l.mariadb {
+		if _, err := l.ask("SET SESSION " + planFormat + " = 1"); err == nil {
+			l.planPinned = append(l.planPinned, planFormat)
+		} else if broken(err) {
+			return err
+		}
 	}
-	return nil
+	for _, name := range c.settings.planner {
+		if c.settings.server[name] != "" {
+			l.say("SET SESSION " + name + " = DEFAULT")
+			l.planPinned = append(l.planPinned, name)
+		}
+	}
+	_, err := l.collect()
+	return err
 }
 
-// restorePlanFormat queues the return to the client's own choice.
+// restorePlanFormat queues the return to the client's own choices.
 func (c *Conn) restorePlanFormat(l *link) {
-	if l.planPinned {
-		l.say("SET SESSION " + planFormat + " = " + cmp.Or(c.settings.server[planFormat], "DEFAULT"))
-		l.planPinned = false
+	for _, name := range l.planPinned {
+		l.say("SET SESSION " + name + " = " + cmp.Or(c.settings.server[name], "DEFAULT"))
 	}
+	l.planPinned = nil
 }
 
 // plannerCost reads MySQL's plan.

@@ -40,8 +40,8 @@ type link struct {
 	status uint16
 	// disturbed is set once the gateway has sent anything after the client's last statement.
 	disturbed bool
-	// planPinned is set while the server has the gateway's planFormat in place of the client's.
-	planPinned bool
+	// planPinned names the variables for which the server has the gateway's values in place of the client's.
+	planPinned []string
 	// behind is set while a rollback follows the client's statement, whose answer is yet to be concluded.
 	behind bool
 	// applied is what the server has been told, and level the isolation of its transaction.

@@ -161,8 +161,8 @@ func (c *Conn) Params(execution proto.Execution) []audit.Param {
 	params := make([]audit.Param, len(execution.Params))
 	for i, value := range execution.Params {
 		text := value.Text()
-		if c.session.Charset == "latin1" && !value.IsBlob() {
-			text = classifier.Decode(text, c.session.Charset)
+		if decoded := classifier.Decode(text, c.session.Charset); !value.IsBlob() && !strings.ContainsRune(decoded, utf8.RuneError) {
+			text = decoded
 		}
 		if !utf8.ValidString(text) || strings.Contains(text, "\x00") {
 			text = "0x" + hex.EncodeToString(value.Data)

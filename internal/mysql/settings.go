@@ -13,7 +13,6 @@ import (
 	"time"
 
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
-	"golang.org/x/text/encoding/charmap"
 
 	"github.com/selectgate/selectgate/classify"
 	classifier "github.com/selectgate/selectgate/classify/mysql"
@@ -33,6 +32,8 @@ type settings struct {
 	// server has a literal for each system variable that a new link must be given. It is nil until
 	// the session has been set up.
 	server map[string]string
+	// planner names those of them that can change an estimate.
+	planner []string
 }
 
 func newSettings(defaults characteristics) settings {
@@ -67,7 +68,7 @@ func literal(value proto.Value) string {
 
 // setUp gives a new or reset link its guards and the session's settings.
 func (c *Conn) setUp(l *link) error {
-	l.applied, l.level, l.began, l.planPinned = characteristics{}, "", time.Time{}, false
+	l.applied, l.level, l.began, l.planPinned = characteristics{}, "", time.Time{}, nil
 	l.say("SET SESSION TRANSACTION READ ONLY", "SET SESSION completion_type = 0")
 	if l.mariadb {
 		// These would take the empty transaction between two calls for one that is held.
@@ -198,6 +199,11 @@ func (c *Conn) set(j *job) (end proto.End, err error) {
 		}
 	}
 	for _, setting := range j.Settings {
+		if setting.Variable != "" {
+			if setting, err = c.computed(j.run.Context, setting); err != nil {
+				return end, err
+			}
+		}
 		if !setting.Forwarded {
 			if err := c.adopt(setting); err != nil {
 				return end, err
@@ -205,6 +211,23 @@ func (c *Conn) set(j *job) (end proto.End, err error) {
 		}
 	}
 	return end, nil
+}
+
+// computed fills in the value that the server has worked out for a setting that the gateway applies.
+func (c *Conn) computed(ctx context.Context, setting classify.Setting) (classify.Setting, error) {
+	var values []proto.Value
+	err := c.own(ctx, func(l *link) (err error) {
+		values, err = c.askRow(l, setting.Variable)
+		return err
+	})
+	if err != nil {
+		return setting, err
+	}
+	setting, refusal := classifier.Computed(setting, values[0].Text())
+	if refusal != nil {
+		return setting, refusal
+	}
+	return setting, nil
 }
 
 // learn notes what a SET has done on the server, and undoes it if the gateway cannot follow.
@@ -228,6 +251,9 @@ func (c *Conn) learn(ctx context.Context, statement *classify.Statement, succeed
 			c.settings.server[name] = setting.Values[0]
 		case succeeded:
 			unknown = append(unknown, name)
+		}
+		if setting.Planner && !slices.Contains(c.settings.planner, setting.Name) {
+			c.settings.planner = append(c.settings.planner, setting.Name)
 		}
 	}
 	if !mustAsk && len(unknown) == 0 {
@@ -292,12 +318,9 @@ func (c *Conn) use(run *upstream.Run, sql, name string) error {
 
 // use takes a name in UTF-8. The server reads it in the client's character set.
 func (l *link) use(name, charset string) (proto.End, error) {
-	if charset == "latin1" {
-		encoded, err := charmap.Windows1252.NewEncoder().String(name)
-		if err != nil {
-			return proto.End{}, proto.Errorf(protocol.ER_WRONG_DB_NAME, "Incorrect database name: it cannot be written in latin1")
-		}
-		name = encoded
+	name, ok := classifier.Encode(name, charset)
+	if !ok {
+		return proto.End{}, proto.Errorf(protocol.ER_WRONG_DB_NAME, "Incorrect database name: it cannot be written in %s", charset)
 	}
 	packet, err := l.start(l.out.Command(protocol.COM_INIT_DB, name))
 	if err != nil {

@@ -75,7 +75,7 @@ func (c *Conn) wanted(timeout time.Duration) characteristics {
 
 // isGuarded reports whether guard would find nothing to tell the server. Nothing may be owed.
 func (c *Conn) isGuarded(l *link, timeout time.Duration) bool {
-	return l.status&guarded == guarded && l.applied == c.wanted(timeout) && l.level == c.isolation() && !l.planPinned
+	return l.status&guarded == guarded && l.applied == c.wanted(timeout) && l.level == c.isolation() && l.planPinned == nil
 }
 
 // guard returns once the server has said that it is in a read-only transaction of the right kind.

@@ -201,7 +201,7 @@ func (s *snapshot) inhabited() []string {
 }
 
 func sameContents(a, b mysql.Contents) bool {
-	return a.MariaDB == b.MariaDB && a.FoldNames == b.FoldNames &&
+	return a.MariaDB == b.MariaDB && a.Version == b.Version && a.FoldNames == b.FoldNames &&
 		slices.Equal(a.Relations, b.Relations) && slices.Equal(a.Functions, b.Functions)
 }
 

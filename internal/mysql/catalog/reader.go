@@ -87,6 +87,9 @@ func (r *reader) contents(databases []string) (mysql.Contents, error) {
 	contents := mysql.Contents{Database: r.database}
 	err := r.rows("SELECT VERSION(), CAST(@@lower_case_table_names AS CHAR)", func(row []string) {
 		contents.MariaDB, contents.FoldNames = strings.Contains(row[0], "MariaDB"), row[1] != "0"
+		var major, minor, patch int
+		_, _ = fmt.Sscanf(row[0], "%d.%d.%d", &major, &minor, &patch) // a part that is missing counts as 0
+		contents.Version = major*10000 + minor*100 + patch
 	})
 	if err != nil {
 		return contents, fmt.Errorf("reading the server's settings: %w", err)

@@ -15,25 +15,9 @@ const (
 // Scan returns the tokens of text, without space and comments. Parentheses and braces are balanced,
 // and no semicolon stands inside them. With an error, the tokens are those found before it.
 func Scan(text string, mode Mode) ([]Token, *Error) {
-	s := scanner{text: text, mode: mode, tokens: make([]Token, 0, min(len(text)/4+4, 1024))}
-	hasNUL := strings.IndexByte(text, 0) >= 0
-	for s.at < len(text) {
-		from := s.at
-		err := s.next()
-		if err == nil && hasNUL {
-			err = s.checkNUL(from)
-		}
-		if err != nil {
-			return s.tokens, err
-		}
-		if len(s.tokens) > MaxTokens {
-			return s.tokens, &Error{TooLarge, s.at, fmt.Sprintf("the text has more than %d tokens; split it into smaller statements", MaxTokens)}
-		}
-	}
-	if len(s.open) > 0 {
-		return s.tokens, malformed(s.tokens[s.open[len(s.open)-1]].Start, "a parenthesis is not closed")
-	}
-	return s.tokens, nil
+	s := newScanner(text, mode)
+	err := s.scan()
+	return s.tokens, err
 }
 
 type scanner struct {
@@ -42,6 +26,41 @@ type scanner struct {
 	at     int
 	tokens []Token
 	open   []int // the indexes of the brackets that are not yet closed
+
+	server    *Server // nil if version comments are refused
+	cuts      []Cut
+	inVersion bool
+}
+
+func newScanner(text string, mode Mode) scanner {
+	return scanner{text: text, mode: mode, tokens: make([]Token, 0, min(len(text)/4+4, 1024))}
+}
+
+func (s *scanner) scan() *Error {
+	err := s.run()
+	if err == nil && len(s.open) > 0 {
+		return malformed(s.tokens[s.open[len(s.open)-1]].Start, "a parenthesis is not closed")
+	}
+	return err
+}
+
+// run reads to the end of the text.
+func (s *scanner) run() *Error {
+	hasNUL := strings.IndexByte(s.text[s.at:], 0) >= 0
+	for s.at < len(s.text) {
+		from := s.at
+		err := s.next()
+		if err == nil && hasNUL {
+			err = s.checkNUL(from)
+		}
+		if err != nil {
+			return err
+		}
+		if len(s.tokens) > MaxTokens {
+			return &Error{TooLarge, s.at, fmt.Sprintf("the text has more than %d tokens; split it into smaller statements", MaxTokens)}
+		}
+	}
+	return nil
 }
 
 func malformed(offset int, reason string) *Error { return &Error{Malformed, offset, reason} }
@@ -92,7 +111,7 @@ func (s *scanner) next() *Error {
 	case s.isSpace(c):
 		s.at++
 	case c == '#':
-		s.lineComment()
+		return s.lineComment()
 	case c == '-' && after == '-':
 		return s.dashes()
 	case c == '/' && after == '*':
@@ -124,15 +143,19 @@ func (s *scanner) next() *Error {
 	return nil
 }
 
-func (s *scanner) lineComment() {
+func (s *scanner) lineComment() *Error {
+	if s.inVersion {
+		return malformed(s.at, nestedComment)
+	}
 	s.at = s.skip(s.at, func(c byte) bool { return c != '\n' })
+	return nil
 }
 
 // dashes reads "--", which starts a comment only before a space or a control character.
 func (s *scanner) dashes() *Error {
 	switch c := s.byteAt(s.at + 2); {
 	case c <= ' ' || c == 0x7f:
-		s.lineComment()
+		return s.lineComment()
 	case c >= utf8.RuneSelf:
 		// Which of these bytes count as space or control depends on the server and character set.
 		return malformed(s.at, "-- is followed by a character that is not ASCII; put a space after it")
@@ -145,16 +168,19 @@ func (s *scanner) dashes() *Error {
 func (s *scanner) blockComment() *Error {
 	body, _, closed := strings.Cut(s.text[s.at+2:], "*/")
 	end := s.at + len(body) + len("/**/")
+	versioned := strings.HasPrefix(body, "!") || strings.HasPrefix(body, "M!") || strings.HasPrefix(body, "m!")
 	switch {
-	case strings.HasPrefix(body, "!") || strings.HasPrefix(body, "M!") || strings.HasPrefix(body, "m!"):
-		return &Error{Executable, s.at, "executable comments (/*! */ and /*M! */) are not allowed; write the SQL outside the comment"}
 	case !closed:
 		return malformed(s.at, "a comment is not closed")
+	case versioned && s.server == nil:
+		return &Error{Executable, s.at, "version comments (/*! */ and /*M! */) are not allowed here; write the SQL outside the comment"}
+	case versioned:
+		return s.versionComment(body)
 	case !strings.HasPrefix(body, "+"):
 		s.at = end
-	case !quotesClose(body):
+	case !quotesClose(body), s.mode.Encoding == CodePage && !s.mode.IsName(body):
 		// MySQL reads on past a */ that stands in quotes inside a hint. MariaDB stops there.
-		return malformed(s.at, "a hint has a backslash or a quote that is not closed; remove the hint")
+		return malformed(s.at, "a hint has a backslash, an invalid character or a quote that is not closed; remove the hint")
 	case len(s.tokens) > 0 && (s.tokens[len(s.tokens)-1].Key == "SELECT" || s.tokens[len(s.tokens)-1].Kind == Hint):
 		// A server reads only the first, but that is cut out if it holds nothing but time limits.
 		s.emit(Hint, end, "")
@@ -214,7 +240,7 @@ func (s *scanner) quotedDigits(class func(byte) bool) *Error {
 
 func (s *scanner) emitName(kind Kind, end int, key string) *Error {
 	name := s.text[s.at:end]
-	if s.mode.Encoding == UTF8 && !utf8.ValidString(name) ||
+	if s.mode.Encoding == UTF8 && !utf8.ValidString(name) || s.mode.Encoding == CodePage && !s.mode.IsName(name) ||
 		s.mode.Encoding == ASCII && strings.ContainsFunc(name, func(r rune) bool { return r >= utf8.RuneSelf }) {
 		return malformed(s.at, "a name is not valid in the connection's character set")
 	}

@@ -48,12 +48,15 @@ const (
 	UTF8 Encoding = iota
 	Latin1
 	ASCII
+	CodePage // see Mode.IsName
 )
 
 // A Mode is the part of a session's state that changes lexing.
 type Mode struct {
 	Encoding                       Encoding
 	ANSIQuotes, NoBackslashEscapes bool
+	// IsName, in a CodePage, reports whether every server reads the bytes of a name as the caller does.
+	IsName func(string) bool
 }
 
 // A Fault is a class of error.
@@ -62,7 +65,7 @@ type Fault uint8
 // The faults.
 const (
 	Malformed  Fault = iota + 1 // not valid, or not read alike by all servers
-	Executable                  // a comment that a server would run
+	Executable                  // a version comment, where none is allowed
 	TooLarge                    // over MaxTokens or MaxDepth
 )
 
