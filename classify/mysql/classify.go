@@ -144,7 +144,7 @@ func (j *judge) message(all tokens, cuts []lex.Cut, err *lex.Error) ([]classify.
 		statement, refusal := j.statement(ts)
 		switch {
 		case refusal != nil:
-			return nil, refusal
+			return nil, j.refuseWhole(ts, refusal)
 		case len(statements) == maxStatements:
 			return nil, j.refuse(ts[0], classify.RuleSize, "the text has more than %d statements; send fewer at a time", maxStatements)
 		case misplaced != nil:
@@ -219,7 +219,7 @@ func (j *judge) refuseLexing(before tokens, err *lex.Error) *classify.Refusal {
 	place := lex.Token{Start: err.Offset}
 	switch {
 	case writeWords[before.at(0).Key]:
-		return j.refuseStatement(before[0])
+		return j.refuseWhole(before, j.refuseStatement(before[0]))
 	case err.Fault == lex.TooLarge:
 		return j.refuse(place, classify.RuleSize, "%s", err.Reason)
 	default:
