@@ -257,3 +257,24 @@ func TestTheStoreOverTLSWithTheDocumentedUser(t *testing.T) {
 	_, err = untrusting.Attend()
 	wantError(t, err, "certificate")
 }
+
+func TestTheFleetFollowsAFailoverOfItsStore(t *testing.T) {
+	t.Parallel()
+	old, next := startStore(t), startStore(t)
+	command(t, next, "CONFIG", "SET", "requirepass", old.Password)
+	next.Password = old.Password
+	cable := newCable(t, old)
+	p := plan{db: database(t, classify.Postgres), url: cable.url}
+	a, b := p.start(t), p.start(t)
+
+	// The old primary keeps its connections. It is given a primary that does not answer, so that it copies nothing.
+	cable.store.Store(next)
+	command(t, old, "REPLICAOF", "127.0.0.1", strings.TrimPrefix(freeAddress(t), "127.0.0.1:"))
+	dbtest.Eventually(t, "the gateways to meet at the new primary", func() bool {
+		status := a.do(admin.Status, "").Status
+		return command(t, next, "HLEN", "selectgate:v1:0:gateways") == "2" && len(status.Gateways) == 2 && len(status.Problems) == 0
+	})
+	a.do(admin.Halt, "other")
+	b.await("other", halted)
+	b.await("agent", "")
+}

@@ -311,12 +311,15 @@ type cable struct {
 	// While closed is set it hangs up on every caller, and attempts counts them.
 	closed   atomic.Bool
 	attempts atomic.Int64
+	// store is where new connections go.
+	store atomic.Pointer[fleettest.Store]
 }
 
 func newCable(t *testing.T, store *fleettest.Store) *cable {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	c := &cable{url: strings.Replace(store.URL(), store.Address, listener.Addr().String(), 1)}
+	c.store.Store(store)
 	t.Cleanup(func() {
 		listener.Close()
 		c.plug()
@@ -332,7 +335,7 @@ func newCable(t *testing.T, store *fleettest.Store) *cable {
 				near.Close()
 				continue
 			}
-			far, err := net.Dial("tcp", store.Address)
+			far, err := net.Dial("tcp", c.store.Load().Address)
 			if err != nil {
 				near.Close()
 				continue

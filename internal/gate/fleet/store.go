@@ -61,6 +61,8 @@ type Store struct {
 	// inStep is when the latest round began that went well, or nil before the first.
 	inStep atomic.Pointer[time.Time]
 	others atomic.Pointer[[]Member]
+	// leftReplica is when the connections were last given up for leading to a replica.
+	leftReplica atomic.Pointer[time.Time]
 	// posted is when this gateway last said that it is present. Attend's caller owns it.
 	posted time.Time
 
@@ -157,6 +159,7 @@ func (s *Store) do(commands ...command) ([]valkey.ValkeyMessage, error) {
 	results := s.client.DoMulti(ctx, append(batch, s.client.B().Exec().Build())...)
 	for _, result := range results {
 		if err := result.Error(); err != nil {
+			s.leaveReplica(ctx, err)
 			return nil, s.explain(err)
 		}
 	}
@@ -170,6 +173,20 @@ func (s *Store) do(commands ...command) ([]valkey.ValkeyMessage, error) {
 		}
 	}
 	return replies, nil
+}
+
+// leaveReplica hangs up if err says that the server has become a replica. After a failover the store's
+// name leads to the new primary, but only for new connections, which the clients make by themselves.
+func (s *Store) leaveReplica(ctx context.Context, err error) {
+	code, _, _ := strings.Cut(err.Error(), " ")
+	if code != "READONLY" && code != "MASTERDOWN" {
+		return
+	}
+	if last := s.leftReplica.Load(); (last == nil || time.Since(*last) > Renewal) && s.leftReplica.CompareAndSwap(last, new(time.Now())) {
+		for _, client := range []valkey.Client{s.subscriber, s.client} {
+			client.Do(ctx, client.B().Quit().Build()) // which fails only on a connection that is gone anyway
+		}
+	}
 }
 
 // explain keeps only an error's text, without the password: a server can quote what it was sent.
