@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -26,7 +27,7 @@ func serveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the gateway",
-		Long: "Runs the gateway until SIGTERM or Ctrl-C. SIGHUP reloads the configuration.\n" +
+		Long: "Runs the gateway until SIGTERM or Ctrl-C, and then gives running calls 10 seconds. SIGHUP reloads the configuration.\n" +
 			"With --upstream it needs no file, and prints a DSN for an agent, the same at every start.",
 		Example: "  selectgate serve --upstream postgres://reader:secret@localhost/shop\n" +
 			"  selectgate serve --config selectgate.yaml",
@@ -66,6 +67,9 @@ func serveConfig(source *configSource, upstream *upstreamSource, stateDir string
 	return setup.Upstream(target, stateDir, upstream.listen)
 }
 
+// drainTime is how long running calls may go on after a signal.
+const drainTime = 10 * time.Second
+
 func serve(cmd *cobra.Command, cfg *config.Config, asJSON bool) error {
 	// Caught before the start, since by default SIGHUP ends a process, and so does a closed pipe on its output.
 	hangups := make(chan os.Signal, 1)
@@ -91,7 +95,9 @@ func serve(cmd *cobra.Command, cfg *config.Config, asJSON bool) error {
 	for {
 		select {
 		case <-cmd.Context().Done():
-			return gateway.Close()
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(cmd.Context()), drainTime)
+			defer cancel()
+			return gateway.Shutdown(ctx)
 		case <-hangups:
 			_ = gateway.Reload("SIGHUP") // It logs its own failure, and the gateway goes on as it was.
 		}

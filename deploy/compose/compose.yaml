@@ -7,6 +7,7 @@ name: selectgate
 services:
   gateway:
     build: {context: ../.., dockerfile: deploy/Dockerfile}
+    stop_grace_period: 20s # running calls get 10
     environment:
       READER_PASSWORD: ${READER_PASSWORD:?}
       AGENT_PASSWORD: ${AGENT_PASSWORD:?}

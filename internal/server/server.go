@@ -173,17 +173,30 @@ func (s *Server) Address(dialect classify.Dialect) string {
 // Warnings returns what was found wrong with the databases at the start. They have been logged.
 func (s *Server) Warnings() []string { return s.warnings }
 
-// stop also undoes a start that got only part of the way.
-func (s *Server) stop() error {
-	var errs []error
+// Shutdown is Close, after the running calls have finished or ctx has ended. Meanwhile the gateway
+// takes no connection and is not ready, but the operator's commands work.
+func (s *Server) Shutdown(ctx context.Context) error {
+	s.log.Info("shutting down; running calls may finish")
+	s.stopListening()
+	s.gate.Drain(ctx)
+	return s.Close()
+}
+
+func (s *Server) stopListening() {
 	if s.monitor != nil {
 		s.monitor.stopping.Store(true)
 	}
+	for _, listener := range s.listeners {
+		_ = listener.Close() // it may be closed already
+	}
+}
+
+// stop also undoes a start that got only part of the way.
+func (s *Server) stop() error {
+	var errs []error
+	s.stopListening()
 	if s.stopWatching != nil {
 		s.stopWatching()
-	}
-	for _, listener := range s.listeners {
-		errs = append(errs, listener.Close())
 	}
 	if s.admin != nil {
 		errs = append(errs, s.admin.Close())
