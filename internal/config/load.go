@@ -9,6 +9,7 @@ import (
 	"io"
 	"maps"
 	"os"
+	"reflect"
 	"slices"
 
 	"github.com/selectgate/selectgate/classify"
@@ -104,6 +105,21 @@ func (c *Config) complete() {
 	}
 	c.Listen.Postgres, c.Listen.MySQL = address(classify.Postgres), address(classify.MySQL)
 	c.Hash = c.policyHash()
+}
+
+// SameApartFrom reports whether two configurations mean the same, leaving one agent aside.
+func (c *Config) SameApartFrom(other *Config, agent string) bool {
+	rest := func(c Config) Config {
+		c.Agents = maps.Clone(c.Agents)
+		delete(c.Agents, agent)
+		c.Hash = c.policyHash()
+		for name, a := range c.Agents {
+			c.Agents[name] = new(*a)
+			c.Agents[name].Policy = nil // the hash stands for it, without the lines that its entries are on
+		}
+		return c
+	}
+	return reflect.DeepEqual(rest(*c), rest(*other))
 }
 
 // policyHash covers what decides who may read what, and how much. It leaves out every secret, and

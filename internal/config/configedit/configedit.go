@@ -10,13 +10,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"reflect"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/selectgate/selectgate/internal/config"
-	"github.com/selectgate/selectgate/internal/config/dsn"
 )
 
 // An Agent is what is written for a new agent.
@@ -59,7 +57,7 @@ func Add(text []byte, path string, agent Agent) (*Change, error) {
 			return f.insert(section, agent.entry())
 		}
 		return f.append(entry{key: "agents", children: []entry{agent.entry()}})
-	}, func(got *config.Agent) bool { return got != nil && string(got.PasswordHash) == agent.PasswordHash })
+	}, agent.hasPassword)
 }
 
 // SetPassword replaces an agent's password or password_hash, or gives it one.
@@ -71,8 +69,6 @@ func SetPassword(text []byte, path string, agent Agent) (*Change, error) {
 	if before.Agents[agent.Name] == nil {
 		return nil, errorf("there is no agent %q in %s", agent.Name, path)
 	}
-	want := *before.Agents[agent.Name]
-	want.Password, want.PasswordHash = "", dsn.Secret(agent.PasswordHash)
 	hash := entry{key: "password_hash", value: quote(agent.PasswordHash)}
 	return apply(before, text, agent.Name, func(f *file) string {
 		own := find(f.root, "agents", agent.Name)
@@ -83,30 +79,27 @@ func SetPassword(text []byte, path string, agent Agent) (*Change, error) {
 			return f.replace(old, hash)
 		}
 		return f.insert(own, hash)
-	}, func(got *config.Agent) bool { return reflect.DeepEqual(got, &want) })
+	}, func(after *config.Config) bool { return agent.hasPassword(after) && after.Hash == before.Hash })
+}
+
+func (a Agent) hasPassword(cfg *config.Config) bool {
+	got := cfg.Agents[a.Name]
+	return got != nil && string(got.PasswordHash) == a.PasswordHash
 }
 
 // apply makes an edit, and checks that it leaves the named agent as wanted and changes nothing else.
-func apply(before *config.Config, text []byte, name string, edit func(*file) string, wanted func(*config.Agent) bool) (*Change, error) {
+func apply(before *config.Config, text []byte, name string, edit func(*file) string, wanted func(*config.Config) bool) (*Change, error) {
 	if f, ok := parse(string(text)); ok {
 		edited := []byte(edit(f))
 		after, err := config.Parse(edited, before.Path)
 		if err != nil {
 			return nil, errorf("nothing was changed, as the file would not be valid afterwards: %w", err)
 		}
-		if wanted(after.Agents[name]) && reflect.DeepEqual(without(before, name), without(after, name)) {
+		if wanted(after) && before.SameApartFrom(after, name) {
 			return &Change{Text: edited, Before: before, After: after}, nil
 		}
 	}
 	return nil, errorf("nothing was changed: %s is not UTF-8, or shares this part with others through an anchor; edit it yourself", before.Path)
-}
-
-// without returns all of a configuration that an edit of one agent must leave alone.
-func without(cfg *config.Config, agent string) config.Config {
-	rest := *cfg
-	rest.Hash, rest.Agents = "", maps.Clone(cfg.Agents)
-	delete(rest.Agents, agent)
-	return rest
 }
 
 // An entry is a key with either a value, written as JSON, or entries of its own.
