@@ -124,17 +124,22 @@ func agentTokenCommand() *cobra.Command {
 		Short: "Make a login that expires, under an agent's policy and budgets",
 		Long: "Make a login that expires. It has the agent's policy, shares its budgets, and puts its own principal in the audit log.\n" +
 			"Its sessions end when it expires or is revoked.",
-		Example: "  selectgate agent token wren --ttl 15m --principal ticket-4711 --json",
+		Example: "  selectgate agent token wren --ttl 15m --principal ticket-4711 --json\n  selectgate agent token support --set customer=42",
 		Args:    cobra.ExactArgs(1),
 	})
 	grant := login.Grant{TTL: 15 * time.Minute}
 	c.Flags().Var((*config.Duration)(&grant.TTL), "ttl", "how long it lasts, from 1s to 30d")
 	c.Flags().StringVar(&grant.Principal, "principal", "", "`WHO` it acts for (default: the agent's principal)")
+	set := c.Flags().StringArray("set", nil, "`KEY=VALUE` for token('KEY') in the agent's row filters and masks; may be repeated")
 	c.RunE = func(_ *cobra.Command, args []string) error {
+		values, err := login.ParseValues(*set)
+		if err != nil {
+			return usagef("--set: %w", err)
+		}
 		if err := grant.Check(); err != nil {
 			return usageError{err}
 		}
-		answer, err := c.do(admin.Request{Action: admin.Issue, Name: args[0], TTL: grant.TTL, Principal: grant.Principal})
+		answer, err := c.do(admin.Request{Action: admin.Issue, Name: args[0], TTL: grant.TTL, Principal: grant.Principal, Values: values})
 		if err != nil {
 			return err
 		}

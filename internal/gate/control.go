@@ -169,10 +169,11 @@ func (g *Gate) Issue(operator string, grant login.Grant) (*login.Login, string, 
 	if err != nil {
 		return nil, "", err
 	}
-	err = g.Record(operator, audit.Event{
-		Type: "token", Actor: audit.Actor{Agent: token.Agent, Principal: token.Principal},
-		Details: details("user", token.User, "expires", token.Expires.Format(time.RFC3339), "account", grant.Account),
-	})
+	facts := details("user", token.User, "expires", token.Expires.Format(time.RFC3339), "account", grant.Account)
+	for key, value := range token.Values {
+		facts["set."+key] = value
+	}
+	err = g.Record(operator, audit.Event{Type: "token", Actor: audit.Actor{Agent: token.Agent, Principal: token.Principal}, Details: facts})
 	if err != nil {
 		_, _ = g.logins.Revoke(token.User) // tidiness only: nobody has seen its password
 		return nil, "", fmt.Errorf("no token was made, as it cannot be recorded: %w", err)

@@ -173,7 +173,7 @@ func (s *Session) standing(r *regime) *classify.Refusal {
 // adopt brings the session under a regime that has its agent.
 func (s *Session) adopt(r *regime) {
 	if s.regime != r {
-		s.regime, s.agent = r, r.Agents[s.actor.Agent]
+		s.regime, s.agent = r, s.login.Apply(r.Agents[s.actor.Agent])
 		s.account = s.gate.ledger.Account(s.login.Account, s.agent.Limits)
 	}
 }

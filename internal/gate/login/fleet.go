@@ -17,6 +17,9 @@ const (
 	tokenFact   = "token:"   // with a user name, a savedToken
 	endedFact   = "ended:"   // with a user name, when that token would have expired
 	revokedFact = "revoked:" // with an agent and a fingerprint, a revocation with its Key
+
+	// valuesFact is tokenFact for a token with values, which a release that knows none must not admit.
+	valuesFact = "token-with-values:"
 )
 
 // Merge takes in a fleet's tokens and revocations. It returns those of its own that the fleet lacks,
@@ -48,6 +51,9 @@ func (s *Store) Merge(facts fleet.Facts, storeNow time.Time) (missing fleet.Fact
 	}
 	for name, value := range facts {
 		user, isToken := strings.CutPrefix(name, tokenFact)
+		if !isToken {
+			user, isToken = strings.CutPrefix(name, valuesFact)
+		}
 		if !isToken {
 			continue
 		}
@@ -136,8 +142,12 @@ func (s *Store) missingFrom(facts fleet.Facts) fleet.Facts {
 	}
 	offer(saltFact, s.saltKey.Load())
 	for user, token := range s.tokens {
+		kind := tokenFact
+		if len(token.Values) > 0 {
+			kind = valuesFact
+		}
 		if s.Valid(token) {
-			offer(tokenFact+user, token.saved(0))
+			offer(kind+user, token.saved(0))
 		}
 	}
 	for user, expires := range s.ended {

@@ -10,6 +10,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -35,7 +36,10 @@ type Login struct {
 	Hash    credential.Hash
 	// Expires is zero for an agent's own password.
 	Expires time.Time
+	Values  Values
 
+	// applied keeps what Apply made last, so that a token's sessions share their cached verdicts.
+	applied atomic.Pointer[filledAgent]
 	// live is cleared, for good, when the login ends. A decoy has none.
 	live *atomic.Bool
 	// deadline is Expires on the monotonic clock. Whichever comes first ends a token.
@@ -82,6 +86,8 @@ type savedStore struct {
 	Revoked []revocation         `json:"revoked"`
 	SaltKey []byte               `json:"salt_key,omitempty"`
 	Ended   map[string]time.Time `json:"ended,omitempty"`
+	// WithValues are kept apart, so that a release which knows no values drops them rather than take them for plain tokens.
+	WithValues []savedToken `json:"tokens_with_values,omitempty"`
 }
 
 type savedToken struct {
@@ -91,18 +97,19 @@ type savedToken struct {
 	Account   string    `json:"account"`
 	Hash      string    `json:"hash"`
 	Expires   time.Time `json:"expires"`
+	Values    Values    `json:"values,omitempty"`
 	// Left is how long it had to live when saved. After the clock was set back, Expires overstates that.
 	Left time.Duration `json:"left_ns"`
 }
 
 func (l *Login) saved(left time.Duration) savedToken {
-	return savedToken{User: l.User, Agent: l.Agent, Principal: l.Principal, Account: l.Account, Hash: l.Hash.Encode(), Expires: l.Expires, Left: left}
+	return savedToken{User: l.User, Agent: l.Agent, Principal: l.Principal, Account: l.Account, Hash: l.Hash.Encode(), Expires: l.Expires, Values: l.Values, Left: left}
 }
 
 func (t savedToken) login(left time.Duration) (*Login, error) {
 	hash, err := credential.Parse(t.Hash)
 	return &Login{
-		User: t.User, Agent: t.Agent, Principal: t.Principal, Account: t.Account, Hash: hash, Expires: t.Expires,
+		User: t.User, Agent: t.Agent, Principal: t.Principal, Account: t.Account, Hash: hash, Expires: t.Expires, Values: t.Values,
 		live: newLive(), deadline: time.Now().Add(left),
 	}, err
 }
@@ -150,7 +157,7 @@ func read(stateDir string, wall func() time.Time) (*Store, error) {
 	}
 	s.saltKey.Store(&saved.SaltKey)
 	downtime := s.wall().Sub(saved.Saved)
-	for _, t := range saved.Tokens {
+	for _, t := range slices.Concat(saved.Tokens, saved.WithValues) {
 		token, err := t.login(t.Left - downtime)
 		if err != nil {
 			return nil, fmt.Errorf("reading the token %q in %s: %w", t.User, s.path, err)
@@ -169,8 +176,12 @@ func read(stateDir string, wall func() time.Time) (*Store, error) {
 func (s *Store) save() error {
 	saved := savedStore{Key: s.key, Saved: s.wall(), Revoked: s.revoked, SaltKey: *s.saltKey.Load(), Ended: s.ended}
 	for _, t := range s.tokens {
+		list := &saved.Tokens
+		if len(t.Values) > 0 {
+			list = &saved.WithValues
+		}
 		if s.Valid(t) {
-			saved.Tokens = append(saved.Tokens, t.saved(min(time.Until(t.deadline), t.Expires.Sub(saved.Saved))))
+			*list = append(*list, t.saved(min(time.Until(t.deadline), t.Expires.Sub(saved.Saved))))
 		}
 	}
 	err := statefile.Write(s.path, fileVersion, saved)

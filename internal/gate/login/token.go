@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/selectgate/selectgate/internal/gate/login/credential"
 	"github.com/selectgate/selectgate/internal/host/statefile"
@@ -39,6 +37,7 @@ type Grant struct {
 	// Account names the budget to draw on, if it is not the agent's.
 	Account string
 	TTL     time.Duration
+	Values  Values
 }
 
 // Check says what is wrong with the grant, leaving aside whether its agent exists.
@@ -46,10 +45,10 @@ func (g Grant) Check() error {
 	if g.TTL < time.Second || g.TTL > MaxTTL {
 		return fmt.Errorf("a token's life must be from 1s to %dh, not %s", MaxTTL/time.Hour, g.TTL)
 	}
-	if len(g.Principal) > maxPrincipalBytes || !utf8.ValidString(g.Principal) || strings.ContainsFunc(g.Principal, unicode.IsControl) {
+	if !oneLine(g.Principal, maxPrincipalBytes) {
 		return fmt.Errorf("a principal must be one line of text, of %d bytes at most", maxPrincipalBytes)
 	}
-	return nil
+	return g.Values.check()
 }
 
 // Issue makes a token, and returns it with its password, which is kept nowhere.
@@ -76,8 +75,8 @@ func (s *Store) Issue(grant Grant) (token *Login, password string, err error) {
 	token = &Login{
 		User: user, Agent: grant.Agent, Principal: grant.Principal, Account: cmp.Or(grant.Account, grant.Agent),
 		Hash:    credential.NewSalted(password, s.salt(user)),
-		Expires: s.wall().Add(grant.TTL).UTC(),
-		live:    newLive(), deadline: time.Now().Add(grant.TTL),
+		Expires: s.wall().Add(grant.TTL).UTC(), Values: maps.Clone(grant.Values),
+		live: newLive(), deadline: time.Now().Add(grant.TTL),
 	}
 	s.mu.Lock()
 	s.tokens[user] = token
@@ -142,6 +141,7 @@ type Token struct {
 	User      string    `json:"user"`
 	Principal string    `json:"principal"`
 	Expires   time.Time `json:"expires"`
+	Set       Values    `json:"set,omitempty"`
 }
 
 // List returns the agents by name, each with its tokens by expiry.
@@ -151,7 +151,7 @@ func (s *Store) List() []Agent {
 	tokens := map[string][]Token{}
 	for _, t := range slices.SortedFunc(maps.Values(s.tokens), func(a, b *Login) int { return a.Expires.Compare(b.Expires) }) {
 		if s.Valid(t) {
-			tokens[t.Agent] = append(tokens[t.Agent], Token{User: t.User, Principal: t.Principal, Expires: t.Expires})
+			tokens[t.Agent] = append(tokens[t.Agent], Token{User: t.User, Principal: t.Principal, Expires: t.Expires, Set: t.Values})
 		}
 	}
 	agents := make([]Agent, 0, len(s.agents))

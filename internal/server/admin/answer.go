@@ -47,11 +47,12 @@ func (e ConfigError) Unwrap() error { return e.Err }
 
 // A Login is a new password, which is shown once. The JSON names are those of `agent token --json`.
 type Login struct {
-	User      string    `json:"user"`
-	Password  string    `json:"password"`
-	Agent     string    `json:"agent"`
-	Principal string    `json:"principal"`
-	Expires   time.Time `json:"expires,omitzero"`
+	User      string       `json:"user"`
+	Password  string       `json:"password"`
+	Agent     string       `json:"agent"`
+	Principal string       `json:"principal"`
+	Expires   time.Time    `json:"expires,omitzero"`
+	Set       login.Values `json:"set,omitempty"`
 	// DSN is that of the agent's first database, and DSNs has one for each, by name.
 	DSN  string            `json:"dsn"`
 	DSNs map[string]string `json:"dsns"`
@@ -92,7 +93,7 @@ func perform(g *gate.Gate, reload func(operator string) error, operator string, 
 		answer.Halts = g.Halts()
 	case Revoke:
 		answer.Effect, err = g.Revoke(operator, request.Name, request.Reason)
-	case Issue:
+	case Issue, issueWithValues:
 		answer.Login, err = issue(g, operator, request)
 	case EndProbe:
 		answer.Usage = g.EndProbe(request.Name, request.Budget)
@@ -113,7 +114,7 @@ func issue(g *gate.Gate, operator string, request Request) (Login, error) {
 	if agent == nil {
 		return Login{}, fmt.Errorf("there is no agent %q; `selectgate agent list` shows them", request.Name)
 	}
-	grant := login.Grant{Agent: request.Name, Principal: request.Principal, TTL: request.TTL}
+	grant := login.Grant{Agent: request.Name, Principal: request.Principal, TTL: request.TTL, Values: request.Values}
 	if request.Probe {
 		grant.Account = gate.ProbeAccount(request.Name, request.Budget)
 	}
@@ -122,7 +123,7 @@ func issue(g *gate.Gate, operator string, request Request) (Login, error) {
 		return Login{}, err
 	}
 	issued := newLogin(cfg, g.Addresses(), agent, token.User, password)
-	issued.Expires = token.Expires.Truncate(time.Second)
+	issued.Expires, issued.Set = token.Expires.Truncate(time.Second), token.Values
 	if token.Principal != "" {
 		issued.Principal = token.Principal
 	}

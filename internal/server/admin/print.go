@@ -161,7 +161,7 @@ func PrintSessionsJSON(w io.Writer, sessions []gate.SessionStatus) error {
 
 // PrintAgents writes one line for each agent and each of its tokens.
 func PrintAgents(w io.Writer, agents []login.Agent) error {
-	rows := [][]string{{"AGENT", "USER", "LOGIN", "EXPIRES", "PRINCIPAL"}}
+	rows := [][]string{{"AGENT", "USER", "LOGIN", "EXPIRES", "PRINCIPAL", "SET"}}
 	for _, agent := range agents {
 		kind := "password"
 		switch {
@@ -170,9 +170,9 @@ func PrintAgents(w io.Writer, agents []login.Agent) error {
 		case !agent.HasPassword:
 			kind = "tokens only"
 		}
-		rows = append(rows, []string{agent.Name, agent.Name, kind, "", agent.Principal})
+		rows = append(rows, []string{agent.Name, agent.Name, kind, "", agent.Principal, ""})
 		for _, token := range agent.Tokens {
-			rows = append(rows, []string{agent.Name, token.User, "token", token.Expires.Format(time.RFC3339), cmp.Or(token.Principal, agent.Principal)})
+			rows = append(rows, []string{agent.Name, token.User, "token", token.Expires.Format(time.RFC3339), cmp.Or(token.Principal, agent.Principal), token.Set.String()})
 		}
 	}
 	return printTable(w, rows)
@@ -183,6 +183,9 @@ func PrintLogin(w io.Writer, l Login) error {
 	rows := [][]string{{"User:", l.User}, {"Password:", l.Password}}
 	if !l.Expires.IsZero() {
 		rows = append(rows, []string{"Expires:", l.Expires.Format(time.RFC3339)})
+	}
+	if len(l.Set) > 0 {
+		rows = append(rows, []string{"Set:", l.Set.String()})
 	}
 	for _, database := range slices.Sorted(maps.Keys(l.DSNs)) {
 		rows = append(rows, []string{"DSN:", l.DSNs[database]})

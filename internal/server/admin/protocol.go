@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/selectgate/selectgate/audit"
+	"github.com/selectgate/selectgate/internal/gate/login"
 )
 
 const (
@@ -29,9 +30,13 @@ const (
 	Resume   Action = "resume" // Name: an agent, or empty
 	Reload   Action = "reload"
 	Agents   Action = "agents"
-	Issue    Action = "token"        // Name: an agent; TTL, Principal, Probe, Budget
+	Issue    Action = "token"        // Name: an agent; TTL, Principal, Values, Probe, Budget
 	EndProbe Action = "probe_end"    // Name: an agent; Budget
 	Revoke   Action = "agent_revoke" // Name: an agent, or a token's user; Reason
+
+	// issueWithValues is what Send makes of an Issue with Values. A gateway that knows none refuses it,
+	// where it would ignore the field and make a plain token.
+	issueWithValues Action = "token_with_values"
 
 	noteAdd Action = "agent_add" // Name: an agent; Event.Details
 	record  Action = "record"    // Event
@@ -45,6 +50,7 @@ type Request struct {
 	Reason    string        `json:"reason,omitempty"`
 	Principal string        `json:"principal,omitempty"`
 	TTL       time.Duration `json:"ttl_ns,omitempty"`
+	Values    login.Values  `json:"values,omitempty"`
 	// Config, if set, is the file that the gateway must have been started with.
 	Config string `json:"config,omitempty"`
 	// Probe asks for a token that draws on a budget of its own, for checking a live deployment.
