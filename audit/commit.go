@@ -2,6 +2,7 @@ package audit
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -17,6 +18,7 @@ const keptBuffer = 2 * logfile.MaxJournaled
 // A segment is the file being written, with its journal.
 type segment struct {
 	*os.File
+	opened     fs.FileInfo
 	journal    journal
 	first, day int64
 	// The first bytes of the file are synced.
@@ -32,6 +34,8 @@ type segment struct {
 	// The records before number due are awaited in the file itself.
 	due int64
 	err error // final
+	// cutShort is set with err if the file turned out to hold less than was written to it.
+	cutShort bool
 }
 
 func (l *Log) append(now time.Time, body []byte) (seq int64) {
@@ -93,6 +97,7 @@ func (l *Log) commitFile() {
 // sync makes the pending lines durable, in the journal or else in the file itself. It releases the
 // lock meanwhile, so that the next batch can gather. No other sync may be under way.
 func (l *Log) sync(inJournal bool) {
+	l.checkFile()
 	if !l.write() {
 		return
 	}
@@ -150,7 +155,7 @@ func (l *Log) checkpoint(now time.Time) {
 	if l.sealed == l.tree.Size() {
 		return
 	}
-	signed, err := l.tree.Sign(l.signer, now)
+	signed, err := l.tree.Sign(l.key, now)
 	if err != nil {
 		l.fail(fmt.Errorf("signing a checkpoint: %w", err))
 		return
@@ -162,6 +167,7 @@ func (l *Log) checkpoint(now time.Time) {
 // seal signs and syncs the file without releasing the lock, so that nothing can follow the
 // checkpoint. No sync may be under way.
 func (l *Log) seal() error {
+	l.checkFolder()
 	l.checkpoint(time.Now())
 	if len(l.file.pending) > 0 && l.write() {
 		l.settle(l.file.File, &l.tree, l.file.written, l.options.Sync(l.file.File))

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -13,6 +14,7 @@ import (
 // syncEvery. Readers take from the journal whatever a power failure has cost the file.
 type journal struct {
 	*os.File
+	opened fs.FileInfo
 	// start is the length of its header.
 	start int
 }
@@ -20,8 +22,8 @@ type journal struct {
 // openJournal makes an empty journal. All that an old one holds must be synced in its file. The
 // caller syncs the folder.
 func openJournal(dir string) (journal, error) {
-	file, err := os.OpenFile(filepath.Join(dir, logfile.JournalFile), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	return journal{File: file}, err
+	file, opened, err := openFile(filepath.Join(dir, logfile.JournalFile), os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
+	return journal{File: file, opened: opened}, err
 }
 
 // write makes the journal hold lines, of which it has the first held bytes already.

@@ -2,20 +2,21 @@
 //
 // A Receipt for a statement exists only once its record is synced to disk. Records are appended and
 // never changed; the only bytes ever cut from a file are those for which no receipt was given. A
-// file whose write or sync has failed is never written again. One process at a time holds a log.
+// file whose write or sync has failed, or that another program has moved or cut, is never written
+// again. One process at a time holds a log.
 package audit
 
 import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/oklog/ulid/v2"
-	"golang.org/x/mod/sumdb/note"
 
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
 	"github.com/selectgate/selectgate/internal/evidence/redact"
@@ -50,8 +51,7 @@ type Options struct {
 type Log struct {
 	dir     string
 	options Options // Redact, Shipped and Retention are only the first values of the fields below
-	signer  note.Signer
-	lock    *os.File
+	key     key
 
 	redact    atomic.Bool
 	shipped   atomic.Bool
@@ -63,6 +63,8 @@ type Log struct {
 	mu      sync.Mutex
 	synced  sync.Cond // signals the end of a sync, good or bad
 	syncing bool
+	lock    *os.File // of the folder
+	locked  fs.FileInfo
 	file    *segment
 	tree    logfile.Tree // of every record appended
 	durable logfile.Tree // of those that are synced, if only in the journal
@@ -172,7 +174,7 @@ func (l *Log) Close() error {
 	if errors.Is(l.Err(), ErrClosed) {
 		return nil
 	}
-	if l.Err() != nil {
+	if l.checkFolder(); l.Err() != nil {
 		l.recover()
 	}
 	err := l.Err()
@@ -183,8 +185,9 @@ func (l *Log) Close() error {
 	l.file.close()
 	if err == nil {
 		_ = os.Remove(l.file.journal.Name()) // if it stays, it holds nothing that the file lacks
+		err = l.publish(&l.filed)
 	}
-	return cmp.Or(err, l.publish(&l.filed), l.lock.Close())
+	return cmp.Or(err, l.lock.Close())
 }
 
 // record appends a record and waits for it to be durable.

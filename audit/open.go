@@ -3,7 +3,6 @@ package audit
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -11,19 +10,14 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
-	"golang.org/x/mod/sumdb/note"
 	"golang.org/x/sys/unix"
 
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
 	"github.com/selectgate/selectgate/internal/host/statefile"
 )
-
-// privateKeyFile lies outside the log's folder, so that the folder can be copied and handed over.
-const privateKeyFile = "audit.key"
 
 // Open takes the lock on the log in a state folder, making both if need be, and begins a new file.
 // It repairs a torn last line, and restores what only the journal holds. It refuses a log whose last
@@ -43,8 +37,7 @@ func Open(stateDir string, options Options) (*Log, error) {
 	l := &Log{dir: logfile.Dir(stateDir), options: options}
 	l.synced.L = &l.mu
 	l.Configure(options.Redact, options.Retention, options.Shipped)
-	var err error
-	if l.lock, err = lockDir(l.dir); err != nil {
+	if err := l.lockFolder(); err != nil {
 		return nil, fmt.Errorf("opening the audit log in %s: %w", l.dir, err)
 	}
 	if err := l.load(stateDir); err != nil {
@@ -61,29 +54,32 @@ func Open(stateDir string, options Options) (*Log, error) {
 	return l, nil
 }
 
-// lockDir locks the folder itself, which unlike a lock file cannot be removed by mistake.
-func lockDir(path string) (*os.File, error) {
-	if err := os.MkdirAll(path, 0o700); err != nil {
-		return nil, err
+// lockFolder locks the folder itself, which unlike a lock file cannot be removed by mistake. It lets
+// go of any folder that was there before.
+func (l *Log) lockFolder() error {
+	if err := os.MkdirAll(l.dir, 0o700); err != nil {
+		return err
 	}
-	dir, err := os.Open(path)
+	dir, opened, err := openFile(l.dir, os.O_RDONLY)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
 		_ = dir.Close()
 		if errors.Is(err, unix.EWOULDBLOCK) {
-			return nil, ErrLocked
+			return ErrLocked
 		}
-		return nil, fmt.Errorf("locking it: %w", err)
+		return fmt.Errorf("locking it: %w", err)
 	}
-	return dir, nil
+	_ = l.lock.Close() // only read from, or nil
+	l.lock, l.locked = dir, opened
+	return nil
 }
 
 func (l *Log) load(stateDir string) error {
 	snapshot, err := logfile.Snap(stateDir)
 	if errors.Is(err, logfile.ErrNoLog) {
-		if err = l.create(stateDir); err == nil {
+		if err = l.create(); err == nil {
 			snapshot, err = logfile.Snap(stateDir)
 		}
 	}
@@ -92,7 +88,7 @@ func (l *Log) load(stateDir string) error {
 	}
 	incident, err := l.resume(snapshot)
 	if err == nil {
-		err = l.loadKey(filepath.Join(stateDir, privateKeyFile), snapshot.PublicKey)
+		l.key, err = readKey(l.keyPath(), snapshot.PublicKey)
 	}
 	if _, ok := errors.AsType[*logfile.Damage](err); ok || errors.Is(err, errKey) {
 		return fmt.Errorf("%w. Nothing was changed. Restore it from a backup, or move the folder aside as evidence and a new log will begin", err)
@@ -112,54 +108,6 @@ func (l *Log) load(stateDir string) error {
 		return err
 	}
 	return l.publish(&l.filed)
-}
-
-// create makes a new log's key, and last of all the checkpoint of its empty tree. No two logs share
-// a key, so two checkpoints that disagree under one key always prove tampering.
-func (l *Log) create(stateDir string) error {
-	path := filepath.Join(stateDir, privateKeyFile)
-	if _, err := os.Stat(path); err == nil {
-		aside := path + "." + NewID()
-		if err := os.Rename(path, aside); err != nil {
-			return err
-		}
-		l.warn("%s holds no log although there was a key for one; beginning a new log with a new key, and keeping the old key as %s", l.dir, aside)
-	}
-	private, public, err := note.GenerateKey(rand.Reader, "selectgate/"+NewID())
-	if err != nil {
-		return err
-	}
-	if err := statefile.Replace(path, []byte(private+"\n")); err != nil {
-		return err
-	}
-	if err := statefile.Replace(filepath.Join(l.dir, logfile.PublicKeyFile), []byte(public+"\n")); err != nil {
-		return err
-	}
-	if err := l.loadKey(path, public); err != nil {
-		return err
-	}
-	return l.publish(&l.filed)
-}
-
-var errKey = errors.New("the signing key cannot be used")
-
-func (l *Log) loadKey(path, public string) error {
-	private, err := logfile.ReadSmall(path)
-	if err != nil {
-		return fmt.Errorf("%w: %w", errKey, err)
-	}
-	if l.signer, err = note.NewSigner(strings.TrimSpace(private)); err != nil {
-		return fmt.Errorf("%w: %s is not a key", errKey, path)
-	}
-	verifier, err := note.NewVerifier(public)
-	if err != nil {
-		return err
-	}
-	probe := []byte("probe")
-	if signature, err := l.signer.Sign(probe); err != nil || !verifier.Verify(probe, signature) {
-		return fmt.Errorf("%w: %s belongs to another log", errKey, path)
-	}
-	return nil
 }
 
 // resume verifies the last file, takes up its tree, and shortens its Size by a torn line. If the last
@@ -221,7 +169,7 @@ func (l *Log) resume(snapshot *logfile.Snapshot) (incident []byte, err error) {
 // publish replaces the checkpoint file. It takes only a tree that is synced in the files, so that a
 // checkpoint which leaves the host is one that they will always extend.
 func (l *Log) publish(filed *logfile.Tree) error {
-	signed, err := filed.Sign(l.signer, time.Now())
+	signed, err := filed.Sign(l.key, time.Now())
 	if err != nil {
 		return err
 	}

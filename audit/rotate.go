@@ -3,10 +3,9 @@ package audit
 import (
 	"bytes"
 	"cmp"
-	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
 	"time"
 
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
@@ -14,26 +13,6 @@ import (
 )
 
 // Every method of Log in this file is called with Log.mu held.
-
-// maxHeld bounds the outcomes that wait for a failed log: enough for some 50,000 calls.
-const maxHeld = 8 << 20
-
-// An outage is what has happened since the log last worked.
-type outage struct {
-	since    time.Time
-	cause    error
-	held     []byte // the bodies of outcomes, a line each
-	lost     int    // outcomes for which there was no room
-	rejected int    // calls and events that got an error
-}
-
-func (o *outage) hold(body []byte) {
-	if len(o.held)+len(body) > maxHeld {
-		o.lost++
-		return
-	}
-	o.held = append(append(o.held, body...), '\n')
-}
 
 func dayOf(t time.Time) int64 { return t.Unix() / (24 * 60 * 60) }
 
@@ -93,7 +72,7 @@ func (l *Log) begin(reason string, bodies []byte) error {
 		})
 	}
 	if err == nil {
-		next.File, err = os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+		next.File, next.opened, err = openFile(path, os.O_WRONLY|os.O_APPEND)
 	}
 	if err != nil {
 		next.close()
@@ -115,59 +94,15 @@ func (s *segment) close() {
 	_ = s.journal.Close()
 }
 
-// fail ends the current file. After a failed sync the kernel may drop the data and still report
-// the next sync as good, so all that is not known to be durable is given up.
-func (l *Log) fail(cause error) {
-	file := l.file
-	if file.err != nil {
-		return
-	}
-	err := fmt.Errorf("writing the audit log: %w", cause)
-	file.err = err
-	l.failure.Store(&err)
-	l.outage = outage{since: time.Now(), cause: cause}
-	// Outcomes are the only records whose writers have not waited, and so will not hear of this.
-	for line := range bytes.Lines(file.pending[file.journaled:]) {
-		if head, ok := logfile.ParseHead(line[:len(line)-1]); ok && head.Is(logfile.KindOutcome) {
-			l.outage.hold(head.Body)
-		}
-	}
-	file.pending, file.written = file.pending[:file.journaled], file.journaled
-	// recover insists on the first, and makes the second needless.
-	_ = file.Truncate(file.bytes + int64(file.journaled))
-	_ = file.journal.cut(file.journaled)
-	l.synced.Broadcast()
-	l.warn("%v; every call is refused until it can be written again", err)
-}
-
-// recover tries to end an outage. No sync may be under way.
-func (l *Log) recover() {
-	o := &l.outage
-	incident := Event{Type: logfile.EventRecovered, Error: o.cause.Error(), Details: map[string]string{
-		"cause":         "write failed",
-		"since":         string(logfile.AppendTime(nil, o.since)),
-		"rejected":      strconv.Itoa(o.rejected),
-		"outcomes_lost": strconv.Itoa(o.lost),
-	}}
-	bodies := append(append(incident.appendTo(nil), '\n'), o.held...)
-	file := l.file
-	journaled := logfile.Copy{Offset: file.bytes, Lines: file.pending}
-	if finishFile(file.Name(), journaled, file.bytes+int64(len(file.pending))) != nil || l.begin(logfile.ReasonFailure, bodies) != nil {
-		return
-	}
-	l.warn("the audit log is being written again, after %v", time.Since(o.since).Round(time.Millisecond))
-	l.outage = outage{}
-	l.failure.Store(nil)
-}
-
-// finishFile makes the first size bytes all that a file durably holds. The lines that were synced only
-// in the journal are written again even if they seem to be there, since after a failed sync the
-// kernel can show data that it will never store.
-func finishFile(path string, journaled logfile.Copy, size int64) error {
-	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+// openFile also returns what sizeAt knows the file by.
+func openFile(path string, flags int) (*os.File, fs.FileInfo, error) {
+	file, err := os.OpenFile(path, flags, 0o600)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
-	_, err = file.WriteAt(journaled.Lines, journaled.Offset)
-	return cmp.Or(err, file.Truncate(size), file.Sync(), file.Close())
+	opened, err := file.Stat()
+	if err != nil {
+		return nil, nil, cmp.Or(err, file.Close())
+	}
+	return file, opened, nil
 }

@@ -38,7 +38,7 @@ func (c *chore) due(period time.Duration) bool {
 func (l *Log) upkeep(ctx context.Context) {
 	ticker := time.NewTicker(syncEvery)
 	defer ticker.Stop()
-	var sign, retry, tidy, warnPublish, warnRetention, warnSpace chore
+	var sign, tidy, warnPublish, warnRetention, warnSpace chore
 	var published int64
 	for {
 		select {
@@ -47,8 +47,8 @@ func (l *Log) upkeep(ctx context.Context) {
 		case <-ticker.C:
 		}
 		signing := sign.due(signEvery)
-		filed := l.flush(signing, &retry)
-		if signing && filed.Size() != published {
+		filed := l.flush(signing)
+		if signing && l.Err() == nil && filed.Size() != published {
 			if err := l.publish(&filed); err == nil {
 				published = filed.Size()
 			} else if warnPublish.due(warnEvery) {
@@ -68,12 +68,12 @@ func (l *Log) upkeep(ctx context.Context) {
 	}
 }
 
-// flush syncs the file, or retries a failed log. It returns the tree that is synced in the files.
-func (l *Log) flush(sign bool, retry *chore) logfile.Tree {
+// flush looks that the files are in their places and syncs the last, or retries a failed log. It returns the tree that is synced in the files.
+func (l *Log) flush(sign bool) logfile.Tree {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.Err() != nil {
-		if l.awaitSync(); retry.due(retryEvery) {
+	if l.checkFolder(); l.Err() != nil {
+		if l.awaitSync(); l.outage.retry.due(retryEvery) {
 			l.recover()
 		}
 		return l.filed
@@ -105,16 +105,10 @@ func (l *Log) expire() error {
 	if err != nil || l.shipped.Load() && !shipped.Active { // a cursor that is missing shows nothing to have left
 		return err
 	}
-	cutoff := string(logfile.AppendTime(nil, time.Now().Add(-retention)))
-	expired := 0
-	for ; expired+1 < len(files) && files[expired+1].First <= shipped.Held(); expired++ {
-		next, err := files[expired+1].Header()
-		if err != nil {
-			return err
-		}
-		if next.Latest == "" || next.Latest >= cutoff {
-			break
-		}
+	cutoff := time.Now().Add(-retention)
+	expired := logfile.FirstSince(files, cutoff)
+	for expired > 0 && files[expired].First > shipped.Held() {
+		expired--
 	}
 	if expired == 0 {
 		return nil
@@ -123,13 +117,13 @@ func (l *Log) expire() error {
 		"first_removed":   strconv.FormatInt(files[0].First, 10),
 		logfile.FirstKept: strconv.FormatInt(files[expired].First, 10),
 		"files":           strconv.Itoa(expired),
-		"older_than":      cutoff,
+		"older_than":      string(logfile.AppendTime(nil, cutoff)),
 	}}
 	seq, err := l.record(event.appendTo(nil))
 	if err != nil {
 		return err
 	}
-	filed := l.flush(true, new(chore))
+	filed := l.flush(true)
 	if filed.Size() <= seq {
 		return errors.New("the record of the removal could not be signed, so nothing was removed")
 	}

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"go.uber.org/zap"
 	"golang.org/x/text/encoding"
@@ -170,6 +171,21 @@ func TestAuditDamageGivesStatus1(t *testing.T) {
 	if _, err := os.Stat(filepath.Join(dir, "never")); err == nil {
 		t.Error("a bundle of the damaged log was left behind")
 	}
+}
+
+func TestAuditVerifyNamesALossAndChecksTheRest(t *testing.T) {
+	dir, run := auditFixture(t)
+	log, err := audit.Open(dir, audit.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := errors.Join(os.Remove(filepath.Join(dir, "audit", "0000000000000033.jsonl")), log.Close()); err != nil {
+		t.Fatal(err)
+	}
+	run(1, "verify", "records 33 to 34 are gone", "went on at record 35", "33.jsonl was removed or renamed", "signatures hold for 27 records")
+	run(1, "export --bundle DIR/all", "after the damage")
+	run(0, "export --events --bundle DIR/later --since "+time.Now().Add(time.Second).Format(time.RFC3339))
+	run(0, "verify --bundle DIR/later --key DIR/audit/public-key")
 }
 
 func TestAuditExportIsRecordedByARunningGateway(t *testing.T) {

@@ -125,10 +125,20 @@ func verifyLog(cmd *cobra.Command, stateDir string, trust logfile.Trust, asJSON 
 }
 
 func describeLog(log *logfile.Summary, trust logfile.Trust) string {
-	if log.Damage != nil {
-		return "DAMAGED: " + export.Printable(log.Damage.Error()) + "\n"
-	}
 	var text strings.Builder
+	if log.Damage != nil {
+		for _, damage := range append([]*logfile.Damage{log.Damage}, log.FurtherDamage...) {
+			fmt.Fprintf(&text, "DAMAGED: %s\n", export.Printable(damage.Error()))
+			if damage.Resumed > 0 {
+				fmt.Fprintf(&text, "  Checking went on at record %d.\n", damage.Resumed)
+			}
+		}
+		for _, loss := range log.Losses {
+			fmt.Fprintf(&text, "The gateway noted a loss %s.\n", export.Printable(loss))
+		}
+		fmt.Fprintf(&text, "Of the rest, the signatures hold for %s.\n", export.Plural(log.Intact, "record"))
+		return text.String()
+	}
 	fmt.Fprintf(&text, "Verified: %s with %s in %s, from %s to %s.\nKey: %s\n", export.Plural(log.End-log.First, "record"),
 		export.Plural(log.Calls, "call"), export.Plural(int64(log.Files), "file"), export.Printable(log.Earliest), export.Printable(log.Latest), export.Printable(log.Key))
 	if log.First > 0 {

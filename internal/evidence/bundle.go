@@ -85,7 +85,7 @@ func (s *BundleSummary) count(head *logfile.Head) {
 }
 
 // WriteBundle writes the signed calls that scan.Filter selects, or with events its events. With no
-// filter it writes every signed record. It fails on a damaged log.
+// filter it writes every signed record. It fails if the part of the log that it reads is damaged.
 func WriteBundle(ctx context.Context, out io.Writer, snapshot *logfile.Snapshot, scan Scan, events bool) (BundleSummary, logfile.Summary, error) {
 	checkpoint, err := snapshot.Published()
 	if err != nil {
@@ -104,10 +104,10 @@ func WriteBundle(ctx context.Context, out io.Writer, snapshot *logfile.Snapshot,
 		scan.Call = func(call *Call) error { w.chosen[call.Seq] = call.ended; return nil }
 	}
 	w.write(frame{Kind: kindBundle, Selection: w.Selection, Checkpoint: checkpoint.Note})
-	scan.Whole, scan.line = true, w.take
+	scan.line = w.take
 	log, err := scan.Run(ctx, snapshot)
 	if err == nil && log.Damage != nil {
-		err = fmt.Errorf("the log is damaged at %w", log.Damage)
+		err = fmt.Errorf("the log is damaged at %w; only a period that begins after the damage can be bundled", log.Damage)
 	}
 	if err != nil {
 		return BundleSummary{}, log, err
@@ -137,7 +137,7 @@ type bundleWriter struct {
 func (w *bundleWriter) take(head *logfile.Head, line []byte) error {
 	if !w.started {
 		w.started = true
-		if err := w.skipExpired(line); err != nil {
+		if err := w.skipEarlier(line); err != nil {
 			return err
 		}
 	}
@@ -162,8 +162,8 @@ func (w *bundleWriter) take(head *logfile.Head, line []byte) error {
 	return w.out.WriteByte('\n')
 }
 
-// skipExpired stands the first file's peaks in for what retention has removed.
-func (w *bundleWriter) skipExpired(line []byte) error {
+// skipEarlier stands the first file's peaks in for the records before it.
+func (w *bundleWriter) skipEarlier(line []byte) error {
 	var header logfile.Record
 	if err := header.Decode(line); err != nil {
 		return err

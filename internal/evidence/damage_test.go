@@ -116,6 +116,18 @@ func TestVerifyNamesTheFirstDamage(t *testing.T) {
 	}
 }
 
+func TestVerifyGoesOnAtTheFileAfterTheDamage(t *testing.T) {
+	dir := threeFiles(t)
+	check(t, os.Remove(pathOf(dir, 11)))
+	if got, _ := Verify(dir); got.Damage.Resumed != 22 || got.FurtherDamage != nil || got.Intact != 21 {
+		t.Errorf("with one file removed: %+v", got)
+	}
+	check(t, rewrite(pathOf(dir, 22), func(l [][]byte) [][]byte { l[4] = reseal(l[4], "lark", "wren"); return l }))
+	if got, _ := Verify(dir); len(got.FurtherDamage) != 1 || got.FurtherDamage[0].Kind != logfile.Rewritten || got.FurtherDamage[0].Record != 23 {
+		t.Errorf("with a later record rewritten too: %+v", got)
+	}
+}
+
 func TestCheckpointKeptElsewhereExposesRollbackAndRewriting(t *testing.T) {
 	dir, backup := threeFiles(t), t.TempDir()
 	check(t, os.CopyFS(backup, os.DirFS(dir)))

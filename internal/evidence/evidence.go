@@ -74,12 +74,12 @@ type Scan struct {
 	line func(head *logfile.Head, line []byte) error
 }
 
-// Run reads a snapshot. It goes on past damage, passing what can still be read, and reports the first
+// Run reads a snapshot. It goes on past damage, passing what can still be read, and reports the
 // damage in the summary and not as an error.
 func (s *Scan) Run(ctx context.Context, snapshot *logfile.Snapshot) (logfile.Summary, error) {
 	from := 0
 	if !s.Whole {
-		from = firstFileSince(snapshot.Files, s.Filter.Since)
+		from = logfile.FirstSince(snapshot.Files, s.Filter.Since)
 	}
 	verifier := logfile.NewVerifier(snapshot, from, s.Trust)
 	reader := logfile.NewReader(snapshot.Files, logfile.Position{File: from})
@@ -116,20 +116,6 @@ func (s *Scan) Run(ctx context.Context, snapshot *logfile.Snapshot) (logfile.Sum
 			return logfile.Summary{}, err
 		}
 	}
-}
-
-// firstFileSince returns the index of the first file that can hold a record from since or later.
-func firstFileSince(files []logfile.File, since time.Time) int {
-	if since.IsZero() {
-		return 0
-	}
-	bound := string(logfile.AppendTime(nil, since))
-	for i := 1; i < len(files); i++ {
-		if header, err := files[i].Header(); err != nil || header.Latest == "" || header.Latest >= bound {
-			return i - 1
-		}
-	}
-	return max(0, len(files)-1)
 }
 
 type pass struct {

@@ -40,13 +40,15 @@ const (
 	ReasonSize    = "size"
 	ReasonDay     = "day"
 	ReasonFailure = "failure"
+	ReasonLoss    = "loss" // of the file before, to another program
 )
 
-// The events that only the log itself writes, and the detail that verification depends on.
+// The events that only the log itself writes, and the details that verification reads.
 const (
 	EventRetention = "retention"
 	EventRecovered = "recovered"
 	FirstKept      = "first_kept"
+	CauseLoss      = "file lost"
 )
 
 // The files that lie beside the records.

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/mod/sumdb/note"
 )
@@ -131,6 +132,35 @@ func (f File) Header() (Record, error) {
 		return Record{}, fmt.Errorf("reading the first record of %s: %w", f.Path, err)
 	}
 	return header, nil
+}
+
+// FirstSince returns the index of the first file that can hold a record from a time or later.
+func FirstSince(files []File, since time.Time) (first int) {
+	bound := string(AppendTime(nil, since))
+	for i := 1; i < len(files); i++ {
+		switch header, err := files[i].Header(); {
+		case err != nil: // as when it was emptied; the next one tells of both
+		case header.Latest == "" || header.Latest >= bound:
+			return first
+		default:
+			first = i
+		}
+	}
+	return first
+}
+
+// AfterLoss returns the index of the file in which the log goes on, if the gateway has noted the
+// loss of the file that held record number seq, or of the one that ended just before it.
+func AfterLoss(files []File, seq int64) (next int, noted bool) {
+	for i, file := range files {
+		if file.First < seq {
+			continue
+		}
+		if header, err := file.Header(); err == nil {
+			return i, header.Reason == ReasonLoss
+		}
+	}
+	return 0, false
 }
 
 // A Position is the start of a line: an index into a list of files, and an offset in that file.

@@ -2,6 +2,7 @@ package logfile
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -24,13 +25,15 @@ const (
 	Unprovable  = "not provable"
 )
 
-// Damage is the first thing wrong with a log.
+// Damage is something wrong with a log.
 type Damage struct {
 	Kind   string `json:"kind"`
 	Record int64  `json:"record"`
 	File   string `json:"file,omitempty"`
 	Line   int64  `json:"line,omitempty"`
 	Detail string `json:"detail"`
+	// Resumed, unless zero, is the first record of the next file, where checking went on.
+	Resumed int64 `json:"resumed,omitempty"`
 }
 
 func (d *Damage) Error() string {
@@ -49,7 +52,10 @@ type Trust struct {
 	Checkpoint string
 }
 
-// A Summary describes a log up to its first damage.
+// maxListed bounds the further damage and the losses in a Summary.
+const maxListed = 100
+
+// A Summary describes a log.
 type Summary struct {
 	Key   string `json:"key"`
 	Files int    `json:"files"`
@@ -64,11 +70,17 @@ type Summary struct {
 	// TornBytes counts an unfinished last line, which a crash or a write in progress leaves.
 	TornBytes int `json:"torn_bytes"`
 	// Recoveries counts the crashes and failed writes that the log has noted.
-	Recoveries int     `json:"recoveries"`
-	Damage     *Damage `json:"damage"`
+	Recoveries int `json:"recoveries"`
+	// Losses are the gateway's own notes of files that were taken from under it.
+	Losses []string `json:"losses,omitempty"`
+	// Damage is the first that was found. The rest of its file is passed over, and later files are checked.
+	Damage        *Damage   `json:"damage"`
+	FurtherDamage []*Damage `json:"further_damage,omitempty"`
+	// Intact counts the records that were found to match a signature.
+	Intact int64 `json:"intact"`
 }
 
-// A Verifier is shown the lines of a snapshot in order, and remembers the first damage.
+// A Verifier is shown the lines of a snapshot in order, and remembers the damage.
 type Verifier struct {
 	Summary
 	Tree Tree
@@ -80,6 +92,10 @@ type Verifier struct {
 	file    int
 	line    int64
 	latest  []byte
+	// broken is the damage for which lines are being passed over. It is final if there is no key to go on with.
+	broken *Damage
+	// detached is set until the tree has been taken from a file's first record.
+	detached bool
 	// The earliest and latest times of the records that no checkpoint covers, checkpoints aside.
 	unsignedFrom, unsignedTo []byte
 	// Retention has announced the removal of all before this record. An announcement counts only once
@@ -90,15 +106,16 @@ type Verifier struct {
 // An awaited checkpoint comes from outside the records, and is compared when the tree has its size.
 type awaited struct {
 	Checkpoint
-	name string
+	name     string
+	compared bool
 }
 
 // NewVerifier checks s.Files[from:]. With from above zero, it believes that the earlier files exist.
 func NewVerifier(s *Snapshot, from int, trust Trust) *Verifier {
 	v := &Verifier{files: s.Files, from: from, file: from - 1}
-	v.Key, v.Files = trust.Key, len(s.Files)-from
-	if v.Key == "" {
-		v.Key = s.PublicKey
+	v.Key, v.Files = cmp.Or(trust.Key, s.PublicKey), len(s.Files)-from
+	if v.Files > 0 {
+		v.First = s.Files[from].First
 	}
 	var err error
 	if v.key, err = note.NewVerifier(v.Key); err != nil {
@@ -106,37 +123,49 @@ func NewVerifier(s *Snapshot, from int, trust Trust) *Verifier {
 		return v
 	}
 	if s.Checkpoint == "" {
-		v.damaged(FileMissing, 0, "%s is missing or empty, so the log's length is unknown", filepath.Join(s.Dir, CheckpointFile))
-		return v
+		v.note(FileMissing, 0, "%s is missing or empty, so the log's length is unknown", filepath.Join(s.Dir, CheckpointFile))
+	} else if !v.await(s.Checkpoint, "the log's checkpoint file") {
+		v.key, v.broken = nil, v.Damage // the key is likely the wrong one, and every file would say the same
 	}
-	v.await(s.Checkpoint, "the log's checkpoint file")
-	if trust.Checkpoint != "" {
+	if trust.Checkpoint != "" && v.key != nil {
 		v.await(trust.Checkpoint, "the checkpoint given")
 	}
 	return v
 }
 
-func (v *Verifier) await(signed, name string) {
+func (v *Verifier) await(signed, name string) bool {
 	checkpoint, err := OpenCheckpoint(signed, v.key)
 	if err != nil {
-		v.damaged(Forged, 0, "%s does not match the key: %v", name, err)
+		v.note(Forged, 0, "%s does not match the key: %v", name, err)
 	} else if checkpoint.Size > 0 {
-		v.awaited = append(v.awaited, awaited{checkpoint, name})
+		v.awaited = append(v.awaited, awaited{Checkpoint: checkpoint, name: name})
 	}
+	return err == nil
 }
 
-// damaged reports damage that has no line of its own.
-func (v *Verifier) damaged(kind string, record int64, format string, args ...any) {
+// note reports damage that does not keep the next line from being checked.
+func (v *Verifier) note(kind string, record int64, format string, args ...any) *Damage {
+	damage := &Damage{Kind: kind, Record: record, Detail: fmt.Sprintf(format, args...)}
 	if v.Damage == nil {
-		v.Damage = &Damage{Kind: kind, Record: record, Detail: fmt.Sprintf(format, args...)}
+		v.Damage = damage
+	} else if len(v.FurtherDamage) < maxListed {
+		v.FurtherDamage = append(v.FurtherDamage, damage)
+	}
+	return damage
+}
+
+// damaged reports damage that has no line of its own, and passes over the rest of the file.
+func (v *Verifier) damaged(kind string, record int64, format string, args ...any) {
+	if v.broken == nil {
+		v.broken = v.note(kind, record, format, args...)
 	}
 }
 
 // damagedHere reports damage at the line being checked.
 func (v *Verifier) damagedHere(kind, format string, args ...any) {
-	if v.Damage == nil {
+	if v.broken == nil {
 		v.damaged(kind, v.Tree.size, format, args...)
-		v.Damage.File, v.Damage.Line = filepath.Base(v.files[v.file].Path), v.line
+		v.broken.File, v.broken.Line = filepath.Base(v.files[v.file].Path), v.line
 	}
 }
 
@@ -144,14 +173,14 @@ func (v *Verifier) damagedHere(kind, format string, args ...any) {
 func (v *Verifier) Check(line Line) (Head, bool) {
 	head, ok := ParseHead(line.Bytes)
 	ok = ok && !line.Torn
-	if d := v.Damage; d != nil {
+	if line.File != v.file && v.key != nil {
+		v.enter(line.File, ok && head.Seq == v.files[line.File].First && Intact(line.Bytes))
+	}
+	if d := v.broken; d != nil {
 		if ok && head.Seq == d.Record && d.Kind == Deleted {
 			d.Kind, d.Detail = Reordered, "it comes after records with higher numbers"
 		}
 		return head, ok
-	}
-	if line.File != v.file {
-		v.enter(line.File)
 	}
 	v.line++
 	switch want := v.Tree.size; {
@@ -165,8 +194,6 @@ func (v *Verifier) Check(line Line) (Head, bool) {
 		v.damagedHere(Unprovable, "the line is not of format %d; if a later release wrote it, verify with that", Version)
 	case !ok:
 		v.damagedHere(Edited, "the line is not a record")
-	case head.Seq > want && v.line == 1 && head.Seq == v.files[v.file].First:
-		v.damagedHere(FileMissing, "records %d to %d are gone: a file was removed or cut short", want, head.Seq-1)
 	case head.Seq > want:
 		v.damagedHere(Deleted, "record %d stands in its place", head.Seq)
 	case head.Seq < want:
@@ -189,15 +216,29 @@ func (v *Verifier) lostAfterSync(seq int64) bool {
 	return held.Lost > 0 && held.FirstLost == seq && slices.ContainsFunc(v.awaited, func(a awaited) bool { return a.Size > seq })
 }
 
-func (v *Verifier) enter(file int) {
-	if file > v.file+1 {
-		empty := v.files[v.file+1]
-		v.damaged(Truncated, empty.First, "%s is empty", filepath.Base(empty.Path))
+// enter begins a file. After damage, checking goes on here: the file's first record gives the tree
+// of all before it, and the next signature vouches for that.
+func (v *Verifier) enter(file int, beginsAsNamed bool) {
+	first := v.files[file].First
+	v.passEmpty(file)
+	if file != v.from && beginsAsNamed && first > v.Tree.size {
+		v.damaged(FileMissing, v.Tree.size, "records %d to %d are gone: a file was removed or cut short", v.Tree.size, first-1)
+	}
+	if v.broken != nil || file == v.from {
+		if v.broken != nil {
+			v.broken.Resumed = first
+		}
+		v.broken, v.detached, v.Signed, v.Tree.size = nil, true, first, first
+		v.announced, v.unsignedFrom, v.unsignedTo = v.retained, nil, nil
 	}
 	v.file, v.line = file, 0
-	if file == v.from {
-		v.First = v.files[file].First
-		v.Signed, v.Tree.size = v.First, v.First
+}
+
+// passEmpty reports a file that has given no line, if there is one before the next.
+func (v *Verifier) passEmpty(next int) {
+	if next > v.file+1 {
+		empty := v.files[v.file+1]
+		v.damaged(Truncated, empty.First, "%s is empty", filepath.Base(empty.Path))
 	}
 }
 
@@ -213,7 +254,7 @@ func (v *Verifier) accept(head *Head, line []byte) {
 			v.inspect(&record)
 		}
 	}
-	if v.Damage != nil {
+	if v.broken != nil {
 		return
 	}
 	if v.Earliest == "" {
@@ -236,13 +277,13 @@ func (v *Verifier) accept(head *Head, line []byte) {
 
 func (v *Verifier) inspect(record *Record) {
 	switch {
-	case record.Kind == KindFile && v.file == v.from:
+	case record.Kind == KindFile && v.detached:
 		tree, err := TreeAt(record.Seq, record.Peaks)
 		if err != nil {
 			v.damagedHere(Edited, "%v", err)
 			return
 		}
-		v.Tree = tree
+		v.Tree, v.detached = tree, false
 		v.compareAwaited()
 	case record.Kind == KindFile:
 		if !slices.Equal(record.Peaks, v.Tree.Peaks()) {
@@ -259,6 +300,9 @@ func (v *Verifier) inspect(record *Record) {
 		}
 	case record.Type == EventRecovered:
 		v.Recoveries++
+		if d := record.Details; d["cause"] == CauseLoss && len(v.Losses) < maxListed {
+			v.Losses = append(v.Losses, fmt.Sprintf("at %s, %s records from number %s: %s", d["since"], d["records_lost"], d["first_lost"], record.Error))
+		}
 	case record.Type == EventRetention:
 		if kept, err := strconv.ParseInt(record.Details[FirstKept], 10, 64); err == nil {
 			v.announced = max(v.announced, kept)
@@ -269,6 +313,7 @@ func (v *Verifier) inspect(record *Record) {
 func (v *Verifier) compareAwaited() {
 	for i := range v.awaited {
 		if a := &v.awaited[i]; a.Size == v.Tree.size {
+			a.compared = true
 			v.compare(a.Checkpoint, a.name)
 		}
 	}
@@ -277,7 +322,8 @@ func (v *Verifier) compareAwaited() {
 func (v *Verifier) compare(checkpoint Checkpoint, name string) {
 	if checkpoint.Root != v.Tree.Root() {
 		v.rewritten(name)
-	} else if v.Damage == nil {
+	} else if v.broken == nil {
+		v.Intact += checkpoint.Size - v.Signed
 		v.Signed, v.retained = checkpoint.Size, v.announced
 		v.unsignedFrom, v.unsignedTo = v.unsignedFrom[:0], v.unsignedTo[:0]
 	}
@@ -297,33 +343,40 @@ const maxUnsigned = time.Minute
 // Finish is called after the last line, and returns the result. It bounds the unsigned end, or anyone
 // could take the signatures out of a log, change it, and have it pass for the end of a crash.
 func (v *Verifier) Finish() Summary {
-	v.FinishAfterCrash()
+	if v.FinishAfterCrash(); v.broken != nil {
+		return v.Summary
+	}
+	if v.from == 0 && v.First > v.retained {
+		v.note(FileMissing, v.retained, "records %d to %d are gone, and no retention record accounts for them", v.retained, v.First-1)
+	}
+	for _, a := range v.awaited {
+		switch {
+		case a.compared || a.Size > v.End:
+		case a.Size >= v.First:
+			v.note(Unprovable, a.Size, "%s ends among the records that could not be checked", a.name)
+		case v.from == 0:
+			v.note(Unprovable, a.Size, "%s ends before record %d, the first that is kept; use a newer one", a.name, v.First)
+		}
+	}
 	if len(v.unsignedFrom) > 0 {
 		from, fromErr := time.Parse(TimeLayout, string(v.unsignedFrom))
 		to, toErr := time.Parse(TimeLayout, string(v.unsignedTo))
 		if fromErr != nil || toErr != nil || to.Sub(from) > maxUnsigned {
-			v.damaged(Unprovable, v.Signed, "the last %d records run from %s to %s with no signature, although a gateway signs every second: "+
+			v.note(Unprovable, v.Signed, "the last %d records run from %s to %s with no signature, although a gateway signs every second: "+
 				"the signatures were removed, or else its clock jumped or its disk stalled", v.End-v.Signed, v.unsignedFrom, v.unsignedTo)
 		}
 	}
 	return v.Summary
 }
 
-// FinishAfterCrash is Finish with no bound on the unsigned end, since a clock that jumped just before
-// a crash must not keep the gateway from starting.
+// FinishAfterCrash is Finish for a gateway that is starting. It leaves out what concerns earlier
+// files, and puts no bound on the unsigned end: a clock that jumped just before a crash must not keep
+// the gateway from starting.
 func (v *Verifier) FinishAfterCrash() Summary {
-	if v.file < len(v.files)-1 {
-		empty := v.files[v.file+1]
-		v.damaged(Truncated, empty.First, "%s is empty", filepath.Base(empty.Path))
-	}
-	if v.from == 0 && v.First > v.retained {
-		v.damaged(FileMissing, v.retained, "records %d to %d are gone, and no retention record accounts for them", v.retained, v.First-1)
-	}
+	v.passEmpty(len(v.files))
 	for _, a := range v.awaited {
 		if a.Size > v.Tree.size {
 			v.damaged(Truncated, v.Tree.size, "the log has %d records, but %s covers %d: its end was cut off or its last file removed", v.Tree.size, a.name, a.Size)
-		} else if a.Size < v.First && v.from == 0 {
-			v.damaged(Unprovable, a.Size, "%s ends before record %d, the first that retention has kept; use a newer one", a.name, v.First)
 		}
 	}
 	v.End, v.Latest = v.Tree.size, string(v.latest)

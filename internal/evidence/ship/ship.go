@@ -165,7 +165,15 @@ func (s *Shipper) pass(ctx context.Context) error {
 			if err := s.send(ctx, b); err != nil {
 				return err
 			}
-			return readErr
+			next, noted := logfile.AfterLoss(snapshot.Files, seq)
+			if !noted || line.Position == (logfile.Position{File: next}) && snapshot.Files[next].First == seq {
+				return readErr
+			}
+			s.log.Warn("audit.otlp goes on after records that were lost before they could be shipped",
+				zap.Int64("from", seq), zap.Int64("next", snapshot.Files[next].First))
+			reader.Seek(logfile.Position{File: next})
+			seq = snapshot.Files[next].First - 1
+			continue
 		}
 		for record := range b.recordsOf(&head, line.Bytes) {
 			if !b.fits(record) {

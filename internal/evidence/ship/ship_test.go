@@ -2,6 +2,7 @@ package ship_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -237,5 +238,25 @@ func TestRetentionRemovesOnlyWhatIsShipped(t *testing.T) {
 	expireUpTo(summary.End)
 	if said := shipAll(t, dir, c); said.FilterMessageSnippet("removed unshipped").Len() != 1 {
 		t.Error(said.All())
+	}
+}
+
+func TestShippingGoesOnAfterALossThatTheGatewayHasNoted(t *testing.T) {
+	t.Parallel()
+	for name, cleanUp := range map[string]func(string) error{
+		"removed": os.Remove, "emptied": func(path string) error { return os.Truncate(path, 0) },
+	} {
+		dir, c := t.TempDir(), newCollector(t)
+		write(t, dir, "SELECT 1")
+		log, err := audit.Open(dir, audit.Options{})
+		check(t, err)
+		shipAll(t, dir, c)
+		_, err = log.Intend(audit.Intent{SQL: "lost"})
+		check(t, errors.Join(err, cleanUp(files(t, dir)[1].Path), log.Close()))
+		write(t, dir, "SELECT 2")
+		said := shipAll(t, dir, c)
+		if !c.has("file lost") || !c.has("SELECT 2") || c.duplicates > 0 || said.FilterMessageSnippet("were lost").Len() != 1 {
+			t.Errorf("%s: the receiver has %d duplicates in %s, and the operator was told %v", name, c.duplicates, c.text, said.All())
+		}
 	}
 }

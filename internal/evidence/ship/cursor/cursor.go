@@ -29,6 +29,9 @@ const (
 // ErrForeign means that the log is not the one, or not the history, that was shipped.
 var ErrForeign = errors.New("the audit log no longer holds the last record that was shipped: it was replaced, restored or cut short")
 
+// errEndLost lasts only until the gateway has noted the loss and begun a new file.
+var errEndLost = errors.New("the last file of the audit log is missing or cut short")
+
 // A Place lies between two records. The zero value is the start of any log.
 type Place struct {
 	// Next is the number of the record that follows.
@@ -93,23 +96,31 @@ func (c *Cursor) Locate(snapshot *logfile.Snapshot, signed logfile.Checkpoint) (
 	switch {
 	case c.Next == 0:
 		return logfile.Position{}, nil
-	case c.Log != signed.Origin || c.Next > signed.Size || len(files) == 0:
+	case c.Log != signed.Origin || c.Next > signed.Size:
 		return logfile.Position{}, ErrForeign
+	case len(files) == 0:
+		return logfile.Position{}, errEndLost
 	case files[0].First >= c.Next: // retention has removed what was shipped
 		return logfile.Position{}, nil
-	case i < 0:
-		return logfile.Position{}, ErrForeign
 	}
-	tail, err := readAt(files[i], c.Offset-int64(len(c.Tail)), len(c.Tail))
-	switch {
-	case err != nil:
-		return logfile.Position{}, err
-	case string(tail) != c.Tail:
-		return logfile.Position{}, ErrForeign
-	case c.Offset == files[i].Size:
-		return logfile.Position{File: i + 1}, nil
+	if i >= 0 {
+		switch tail, err := readAt(files[i], c.Offset-int64(len(c.Tail)), len(c.Tail)); {
+		case err != nil:
+			return logfile.Position{}, err
+		case string(tail) != c.Tail:
+		case c.Offset == files[i].Size:
+			return logfile.Position{File: i + 1}, nil
+		default:
+			return logfile.Position{File: i, Offset: c.Offset}, nil
+		}
 	}
-	return logfile.Position{File: i, Offset: c.Offset}, nil
+	last := files[len(files)-1]
+	if next, noted := logfile.AfterLoss(files, c.Next); noted {
+		return logfile.Position{File: next}, nil
+	} else if last.First < c.File || last.First == c.File && last.Size < c.Offset {
+		return logfile.Position{}, errEndLost
+	}
+	return logfile.Position{}, ErrForeign
 }
 
 // A Lag is how far shipping is behind.
