@@ -31,7 +31,7 @@ var (
 
 // Options configure a log. The zero value keeps everything, exactly.
 type Options struct {
-	// Redact removes literals and parameters before they are stored.
+	// Redact removes literals, parameters and the names given at a failed login before they are stored.
 	Redact bool
 	// Retention is the age at which whole files are removed, or zero for never.
 	Retention time.Duration
@@ -160,6 +160,9 @@ func (l *Log) Event(event Event) error {
 	// Verification believes these two, so they must not come from outside.
 	if event.Type == "" || event.Type == logfile.EventRetention || event.Type == logfile.EventRecovered {
 		return fmt.Errorf("an event cannot have the type %q", event.Type)
+	}
+	if event.Type == logfile.EventLoginFailed && l.redact.Load() {
+		redact.FailedLogin(event.Agent, &event.Database, &event.Error, &event.Details)
 	}
 	_, err := l.record(event.appendTo(nil))
 	return err

@@ -19,6 +19,8 @@ import (
 	"github.com/selectgate/selectgate/internal/server/admin"
 )
 
+const redactHelp = "remove literals, parameters and the names given at a failed login"
+
 type auditExport struct {
 	export.Options
 	output, bundle string
@@ -44,7 +46,7 @@ func auditExportCommand() *cobra.Command {
 	flags.StringVarP(&job.output, "output", "o", "", "write to `FILE`, not to standard output; a name such as q1.csv sets the default format")
 	flags.StringVar(&job.bundle, "bundle", "", "write the stored records, their proofs and a signed checkpoint to `FILE`")
 	flags.BoolVar(&job.Events, "events", false, "export logins, configuration changes and operators' actions in place of calls")
-	flags.BoolVar(&job.Redact, "redact", false, "remove literals and parameters")
+	flags.BoolVar(&job.Redact, "redact", false, redactHelp)
 	asJSON := flags.Bool("json", false, "the same as --format jsonl")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		named := strings.ToLower(strings.TrimPrefix(filepath.Ext(job.output), "."))
@@ -58,8 +60,10 @@ func auditExportCommand() *cobra.Command {
 			return usagef("--json does not go with --format %s", job.Format)
 		case bundling && job.Redact:
 			return usagef("a bundle cannot be redacted, since its proofs are of the records as stored; set audit.literals: redact to store them so")
-		case bundling && (job.bundle == "" || flags.Changed("format") || flags.Changed("output")):
-			return usagef("--bundle takes a file's name and has its own format; leave out --format and --output")
+		case bundling && (job.bundle == "" || flags.Changed("format") || flags.Changed("output") || *asJSON):
+			return usagef("--bundle takes a file's name and has its own format; leave out --format, --json and --output")
+		case job.Events && job.Format == "html":
+			return usagef("a report holds both calls and events; leave out --events, or export the events alone as jsonl, csv or ocsf")
 		}
 		if job.filter, err = filter(job.Events); err != nil {
 			return err
@@ -122,7 +126,7 @@ func (e *auditExport) writeBundle(cmd *cobra.Command, out io.Writer, scan eviden
 }
 
 func (e *auditExport) noun() string {
-	if e.Events && e.Format != "html" {
+	if e.Events {
 		return "event"
 	}
 	return "call"

@@ -22,7 +22,7 @@ func auditTailCommand() *cobra.Command {
 	lines := flags.IntP("lines", "n", 10, "begin with up to `N` recent lines")
 	follow := flags.BoolP("follow", "f", true, "wait for more; --follow=false ends after the recent lines")
 	events := flags.Bool("events", false, "show logins, configuration changes and operators' actions in place of calls")
-	redact := flags.Bool("redact", false, "remove literals and parameters")
+	redact := flags.Bool("redact", false, redactHelp)
 	asJSON := flags.Bool("json", false, "print each as 'audit export' does")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if *lines < 0 || *lines > maxTailLines {
@@ -43,7 +43,12 @@ func auditTailCommand() *cobra.Command {
 		out := tailOutput{Writer: bufio.NewWriter(cmd.OutOrStdout()), keep: *lines}
 		tail.CaughtUp = func() (bool, error) { return *follow, out.caughtUp() }
 		if *events {
-			tail.Event = func(event *evidence.Event) error { return out.add(appendEvent(nil, event)) }
+			tail.Event = func(event *evidence.Event) error {
+				if *redact {
+					export.RedactEvent(event)
+				}
+				return out.add(appendEvent(nil, event))
+			}
 		} else {
 			tail.Call = func(call *evidence.Call) error {
 				shown := *call

@@ -38,6 +38,8 @@ func auditVerifyCommand() *cobra.Command {
 			return usagef("--bundle needs --key, once: get the output of `selectgate audit key` by another route than the bundle")
 		case bundling && len(*checkpoints) > 0:
 			return usagef("--checkpoint is for a log; a bundle holds its own")
+		case bundling && flags.Changed("state-dir"):
+			return usagef("give --bundle or --state-dir, not both; verify each by itself")
 		case bundling:
 			_, key, err := readPublicKey((*keys)[0])
 			if err != nil {

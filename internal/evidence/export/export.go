@@ -63,7 +63,12 @@ func Write(ctx context.Context, to io.Writer, snapshot *logfile.Snapshot, scan e
 		return 0, log, fmt.Errorf("there is no format %q", options.Format)
 	case options.Events:
 		_, _ = out.WriteString(f.eventHeader) // a bufio.Writer repeats its error
-		scan.Event = func(event *evidence.Event) error { return emit(f.event(out.AvailableBuffer(), event)) }
+		scan.Event = func(event *evidence.Event) error {
+			if options.Redact {
+				RedactEvent(event)
+			}
+			return emit(f.event(out.AvailableBuffer(), event))
+		}
 	default:
 		_, _ = out.WriteString(f.callHeader)
 		scan.Call = func(call *evidence.Call) error {
@@ -94,6 +99,13 @@ func Redact(call *evidence.Call) {
 	call.Fingerprint = redact.Fingerprint(values, call.SQL, call.Fingerprint)
 	call.Params = slices.Repeat([]logfile.Param{{Text: redact.Mark}}, len(call.Params))
 	call.Redacted = "literals"
+}
+
+// RedactEvent is Redact for an event.
+func RedactEvent(event *evidence.Event) {
+	if event.Type == logfile.EventLoginFailed {
+		redact.FailedLogin(event.Agent, &event.Database, &event.Error, &event.Details)
+	}
 }
 
 func kindOf(call *evidence.Call) string {

@@ -145,6 +145,20 @@ func newReport(filter evidence.Filter, redact bool) *report {
 }
 
 func (r *report) addCall(call *evidence.Call) {
+	if !call.Prepare || call.Outcome != evidence.OK { // --prepares lists those, but they have read nothing
+		r.count(call)
+	}
+	list := &r.allowed
+	if call.Verdict == evidence.Refused {
+		list = &r.refused
+	}
+	if large(call) {
+		r.shorten(call)
+	}
+	list.add(*call, maxListed)
+}
+
+func (r *report) count(call *evidence.Call) {
 	refused := call.Verdict == evidence.Refused
 	r.total.add(call)
 	r.timeline.add(call.Time, refused)
@@ -152,17 +166,11 @@ func (r *report) addCall(call *evidence.Call) {
 	if call.Rule != "" {
 		r.rules.of(call.Rule, meanings[call.Rule]).add(call)
 	}
-	list := &r.refused
 	if !refused {
-		list = &r.allowed
 		for _, table := range call.Tables {
 			r.tables.of(table, call.Database).add(call)
 		}
 	}
-	if large(call) {
-		r.shorten(call)
-	}
-	list.add(*call, maxListed)
 }
 
 // large reports whether the record that a call's strings keep alive is too big to hold on to.
@@ -265,7 +273,7 @@ func (r *report) write(out io.Writer, log logfile.Summary, now time.Time) error 
 		Chart:  r.timeline.chart(),
 		Agents: r.agents.sorted(), Tables: r.tables.sorted(), Rules: r.rules.sorted(), Kinds: r.kinds.sorted(),
 		Events: r.events.items, MoreEvents: r.events.added > maxEvents,
-		Calls: calls, Partial: int64(len(calls)) < r.total.Calls, MaxListed: maxListed, PageRows: pageRows,
+		Calls: calls, Partial: max(r.allowed.added, r.refused.added) > maxListed, MaxListed: maxListed, PageRows: pageRows,
 	})
 }
 

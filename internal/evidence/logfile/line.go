@@ -51,6 +51,9 @@ const (
 	CauseLoss      = "file lost"
 )
 
+// EventLoginFailed is the one event that holds what a client typed before it was known.
+const EventLoginFailed = "login_failed"
+
 // The files that lie beside the records.
 const (
 	CheckpointFile = "checkpoint"

@@ -7,6 +7,7 @@ package redact
 import (
 	"fmt"
 	"hash/fnv"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -58,6 +59,21 @@ func Fingerprint(call Call, clean, original string) string {
 	hash := fnv.New64a()
 	hash.Write([]byte(clean))
 	return fmt.Sprintf("%016x", hash.Sum64())
+}
+
+// FailedLogin removes what a client typed at a login that failed, since a password often lands in the
+// wrong box. The user's name stays if it is that of an agent or of one of its tokens.
+func FailedLogin(agent string, database, message *string, details *map[string]string) {
+	if *database != "" {
+		*database = Mark
+	}
+	hidden := make(mask, len(*message))
+	hidden.quotations(*message)
+	*message = hidden.apply(*message)
+	if agent == "" && (*details)["user"] != "" {
+		*details = maps.Clone(*details)
+		(*details)["user"] = Mark
+	}
 }
 
 // secretWords announce a secret wherever they stand, also inside a longer word or a string.

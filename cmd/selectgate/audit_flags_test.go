@@ -1,0 +1,157 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/selectgate/selectgate/audit"
+)
+
+// exportFlags has a use of every flag of `audit export`.
+var exportFlags = []string{
+	"--format=csv", "--format=ocsf", "--format=html", "--json", "--output=DIR/out", "--bundle=-", "--events", "--redact", "--prepares",
+	"--since=2000-01-01T00:00:01Z", "--until=2000-01-01T00:00:02Z", "--agent=wren", "--principal=ann", "--database=shop", "--session=s1",
+	"--table=orders", "--verdict=allowed", "--config=DIR/other.yaml", "--state-dir=DIR/other",
+}
+
+// writeLogForEveryFlag writes, for each filter of exportFlags, a call and an event that only it leaves out.
+func writeLogForEveryFlag(t *testing.T, dir, application string) {
+	log, err := audit.Open(dir, audit.Options{Sync: func(*os.File) error { return nil }})
+	if err != nil {
+		t.Fatal(err)
+	}
+	write := func(change func(*audit.Intent, *audit.Outcome)) {
+		intent := audit.Intent{
+			Actor: audit.Actor{Agent: "wren", Principal: "ann", Database: "shop", Session: "s1", Application: application},
+			SQL:   "SELECT 'literal', '" + application + "' AS " + application, Tables: []string{"public.orders"},
+		}
+		outcome := audit.Outcome{Result: audit.OK}
+		change(&intent, &outcome)
+		receipt, intentErr := log.Intend(intent)
+		log.Finish(receipt, outcome)
+		err = errors.Join(err, intentErr, log.Event(audit.Event{Type: "login_failed", Actor: intent.Actor, Error: `no "such" luck`}))
+	}
+	same := func(*audit.Intent, *audit.Outcome) {}
+	write(same)
+	time.Sleep(time.Second)
+	for _, change := range []func(*audit.Intent, *audit.Outcome){
+		same,
+		func(i *audit.Intent, _ *audit.Outcome) { i.Prepare = true },
+		func(i *audit.Intent, _ *audit.Outcome) { i.Agent = "lark" },
+		func(i *audit.Intent, _ *audit.Outcome) { i.Principal = "bob" },
+		func(i *audit.Intent, _ *audit.Outcome) { i.Database = "crm" },
+		func(i *audit.Intent, _ *audit.Outcome) { i.Session = "s2" },
+		func(i *audit.Intent, _ *audit.Outcome) { i.Tables = nil },
+		func(_ *audit.Intent, o *audit.Outcome) { o.Result = audit.Refused },
+	} {
+		write(change)
+	}
+	time.Sleep(time.Second)
+	write(same)
+	if err := errors.Join(err, log.Close()); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// A flag works if the result changes when it is left out. The clock stands still, so that nothing else changes it.
+func TestEveryPairOfExportFlagsWorksOrIsRefused(t *testing.T) {
+	auditExportCommand().Flags().VisitAll(func(flag *pflag.Flag) {
+		if !slices.ContainsFunc(exportFlags, func(use string) bool { return flagName(use) == flag.Name }) {
+			t.Errorf("exportFlags lacks --%s", flag.Name)
+		}
+	})
+	dir := t.TempDir()
+	auditWrite(t, filepath.Join(dir, "selectgate.yaml"), "state_dir: .\n")
+	auditWrite(t, filepath.Join(dir, "other.yaml"), "state_dir: other\n")
+	t.Setenv("SELECTGATE_CONFIG", filepath.Join(dir, "selectgate.yaml"))
+	synctest.Test(t, func(t *testing.T) { writeLogForEveryFlag(t, filepath.Join(dir, "other"), "other") })
+	synctest.Test(t, func(t *testing.T) {
+		writeLogForEveryFlag(t, dir, "first")
+		export := func(uses ...string) (result string, refused bool) {
+			var out strings.Builder
+			cmd := auditExportCommand()
+			cmd.SetOut(&out)
+			cmd.SetErr(io.Discard)
+			cmd.SetArgs(strings.Fields(strings.ReplaceAll(strings.Join(uses, " "), "DIR", dir)))
+			err := cmd.ExecuteContext(t.Context())
+			if _, refused = errors.AsType[usageError](err); err != nil && !refused {
+				t.Errorf("%s: %v", uses, err)
+			}
+			written, _ := os.ReadFile(filepath.Join(dir, "out"))
+			_ = os.Remove(filepath.Join(dir, "out"))
+			return fmt.Sprintf("%s\x00%s", &out, written), refused
+		}
+		refusals := map[string]bool{}
+		for _, a := range exportFlags {
+			alone, _ := export(a)
+			for _, b := range exportFlags {
+				if flagName(a) == flagName(b) {
+					continue
+				}
+				switch both, refused := export(a, b); {
+				case refused:
+					refusals[min(flagName(a), flagName(b))+"+"+max(flagName(a), flagName(b))] = true
+				case b == "--json": // it asks for the default
+					if !strings.Contains(both, `{"time":"`) {
+						t.Errorf("%s %s gave %.80q", a, b, both)
+					}
+				case b == "--prepares" && a == "--bundle=-": // the whole log has them anyway
+					if !strings.Contains(both, `"kind":"prepare"`) {
+						t.Errorf("%s %s holds no prepare", a, b)
+					}
+				case both == alone:
+					t.Errorf("%s does nothing beside %s", b, a)
+				}
+			}
+		}
+		want := "bundle+format bundle+json bundle+output bundle+redact config+state-dir events+format events+prepares events+table events+verdict format+json"
+		if got := strings.Join(slices.Sorted(maps.Keys(refusals)), " "); got != want {
+			t.Errorf("these were refused:\n%s\nwant\n%s", got, want)
+		}
+	})
+}
+
+func flagName(use string) string {
+	name, _, _ := strings.Cut(strings.TrimPrefix(use, "--"), "=")
+	return name
+}
+
+func TestAFailedLoginsUnknownNamesAreRedacted(t *testing.T) {
+	for _, stored := range []bool{true, false} {
+		dir, run := auditFixture(t)
+		log, err := audit.Open(dir, audit.Options{Redact: stored})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if err := errors.Join(
+			// psql gives the user's name as the database's too, and `mysql -p secret` takes the password for one.
+			log.Event(audit.Event{Type: "login_failed", Actor: audit.Actor{Database: "hunter2"}, Details: map[string]string{"user": "hunter2"}}),
+			log.Event(audit.Event{
+				Type: "login_failed", Actor: audit.Actor{Agent: "wren", Database: "hunter2"},
+				Error: `database "hunter2" is not open`, Details: map[string]string{"user": "wren.token"},
+			}),
+			log.Close(),
+		); err != nil {
+			t.Fatal(err)
+		}
+		if whole := run(0, "export --bundle -"); strings.Contains(whole, "hunter2") == stored {
+			t.Errorf("with Redact %t, the log holds:\n%s", stored, whole)
+		}
+		for _, line := range []string{"export", "export --format csv", "export --format ocsf", "tail --follow=false", "tail --follow=false --json"} {
+			if got := run(0, line+" --events --redact", "wren.token"); strings.Contains(got, "hunter2") {
+				t.Errorf("audit %s gave:\n%s", line, got)
+			}
+		}
+	}
+}
