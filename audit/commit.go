@@ -116,13 +116,14 @@ func (l *Log) sync(inJournal bool) {
 	err := l.options.Sync(target)
 	l.mu.Lock()
 	l.syncing = false
-	if l.settle(target, &tree, length, err); !l.busy() {
+	l.finishSync(target, &tree, length, err)
+	if !l.busy() {
 		l.write()
 	}
 }
 
-// settle takes the result of a sync of target that covered tree and the first length pending bytes.
-func (l *Log) settle(target *os.File, tree *logfile.Tree, length int, err error) {
+// finishSync takes the result of a sync of target that covered tree and the first length pending bytes.
+func (l *Log) finishSync(target *os.File, tree *logfile.Tree, length int, err error) {
 	defer l.synced.Broadcast()
 	file := l.file
 	if err != nil {
@@ -170,7 +171,7 @@ func (l *Log) seal() error {
 	l.checkFolder()
 	l.checkpoint(time.Now())
 	if len(l.file.pending) > 0 && l.write() {
-		l.settle(l.file.File, &l.tree, l.file.written, l.options.Sync(l.file.File))
+		l.finishSync(l.file.File, &l.tree, l.file.written, l.options.Sync(l.file.File))
 	}
 	return l.file.err
 }

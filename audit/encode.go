@@ -45,9 +45,7 @@ func (i *Intent) appendTo(dst []byte, redacted string) []byte {
 	dst = logfile.AppendText(dst, "call", i.Call)
 	dst = i.Actor.appendTo(dst)
 	dst = logfile.AppendString(logfile.AppendKey(dst, "sql"), i.SQL)
-	if !utf8.ValidString(i.SQL) {
-		dst = logfile.AppendBase64(logfile.AppendKey(dst, "sql_base64"), i.SQL)
-	}
+	dst = logfile.AppendSQLBase64(dst, i.SQL)
 	if i.Omitted > 0 {
 		dst = appendCount(dst, "omitted", i.Omitted)
 	}
@@ -131,13 +129,11 @@ func (e *Event) appendTo(dst []byte) []byte {
 	if len(e.Details) == 0 {
 		return dst
 	}
-	dst = logfile.AppendKey(dst, "details")
-	separator := byte('{')
-	for _, key := range slices.Sorted(maps.Keys(e.Details)) {
-		dst, separator = logfile.AppendString(append(dst, separator), key), ','
-		dst = logfile.AppendString(append(dst, ':'), clip(e.Details[key]))
+	details := maps.Clone(e.Details)
+	for key, value := range details {
+		details[key] = clip(value)
 	}
-	return append(dst, '}')
+	return logfile.AppendObject(logfile.AppendKey(dst, "details"), details)
 }
 
 func (a *Actor) appendTo(dst []byte) []byte {

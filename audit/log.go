@@ -1,4 +1,4 @@
-// Package audit writes the gateway's durable, tamper-evident log.
+// Package audit writes, reads and verifies the gateway's durable, tamper-evident log.
 //
 // A Receipt for a statement exists only once its record is synced to disk. Records are appended and
 // never changed; the only bytes ever cut from a file are those for which no receipt was given. A
@@ -177,7 +177,8 @@ func (l *Log) Close() error {
 	if errors.Is(l.Err(), ErrClosed) {
 		return nil
 	}
-	if l.checkFolder(); l.Err() != nil {
+	l.checkFolder()
+	if l.Err() != nil {
 		l.recover()
 	}
 	err := l.Err()

@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -115,25 +114,20 @@ func (l *Log) load(stateDir string) error {
 func (l *Log) resume(snapshot *logfile.Snapshot) (incident []byte, err error) {
 	last := max(0, len(snapshot.Files)-1)
 	verifier := logfile.NewVerifier(snapshot, last, logfile.Trust{})
-	reader := logfile.NewReader(snapshot.Files, logfile.Position{File: last})
-	defer reader.Close()
 	details := map[string]string{}
 	sealed := true
-	for {
-		line, err := reader.Next()
-		if errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return nil, err
-		}
-		head, _ := verifier.Check(line)
+	err = verifier.Run(context.Background(), func(line logfile.Line, head *logfile.Head) error {
 		if line.Torn {
 			snapshot.Files[last].Size = line.Offset
 			details["torn_bytes"] = strconv.Itoa(len(line.Bytes))
 			details["torn_sha256"] = fmt.Sprintf("%x", sha256.Sum256(line.Bytes))
 		} else {
-			sealed = head.Is(logfile.KindCheckpoint)
+			sealed = head != nil && head.Is(logfile.KindCheckpoint)
 		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
 	}
 	summary := verifier.FinishAfterCrash()
 	if summary.Damage != nil {

@@ -81,7 +81,7 @@ func (l *Log) begin(reason string, bodies []byte) error {
 		return err
 	}
 	next.written = len(next.pending)
-	l.settle(next.File, &l.tree, next.written, nil)
+	l.finishSync(next.File, &l.tree, next.written, nil)
 	if previous != nil {
 		previous.close()
 	}

@@ -72,8 +72,10 @@ func (l *Log) upkeep(ctx context.Context) {
 func (l *Log) flush(sign bool) logfile.Tree {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.checkFolder(); l.Err() != nil {
-		if l.awaitSync(); l.outage.retry.due(retryEvery) {
+	l.checkFolder()
+	if l.Err() != nil {
+		l.awaitSync()
+		if l.outage.retry.due(retryEvery) {
 			l.recover()
 		}
 		return l.filed

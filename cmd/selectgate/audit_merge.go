@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 
@@ -25,7 +23,7 @@ func (e *auditExport) runMerged(cmd *cobra.Command, dirs []string) error {
 		return usagef("a bundle or a report is of one log; make one for each --state-dir, or merge them as jsonl, csv or ocsf")
 	}
 	exports, counts, logs := make([]evidence.Export, len(dirs)), make([]int64, len(dirs)), make([]logfile.Summary, len(dirs))
-	named := map[string]string{}
+	named, folders := map[string]string{}, make([]string, len(dirs))
 	for i, dir := range dirs {
 		snapshot, err := logfile.Snap(dir)
 		if err != nil {
@@ -35,13 +33,13 @@ func (e *auditExport) runMerged(cmd *cobra.Command, dirs []string) error {
 		if other, ok := named[name]; ok && name != "" {
 			return usagef("%s and %s hold the same log, so its rows would be doubled; give only one", other, dir)
 		}
-		named[name] = dir
+		named[name], folders[i] = dir, snapshot.Dir
 		exports[i] = evidence.Export{Log: name, Write: func(out io.Writer) (err error) {
 			counts[i], logs[i], err = export.Write(cmd.Context(), out, snapshot, evidence.Scan{Filter: e.filter}, e.Options)
 			return err
 		}}
 	}
-	return export.ToFile(e.output, cmd.OutOrStdout(), logAtRisk(e.output, dirs), func(out io.Writer) error {
+	return export.ToFile(e.output, cmd.OutOrStdout(), folders[0], func(out io.Writer) error {
 		for _, dir := range dirs {
 			e.record(cmd, dir, export.Printable(dir)+": ")
 		}
@@ -61,25 +59,7 @@ func (e *auditExport) runMerged(cmd *cobra.Command, dirs []string) error {
 			return export.Keep(errors.Join(damage...))
 		}
 		return nil
-	})
-}
-
-// logAtRisk returns the log that writing to path would harm, if any would be, for ToFile to refuse.
-func logAtRisk(path string, dirs []string) string {
-	same := func(a, b string) bool {
-		first, errA := os.Stat(a)
-		second, errB := os.Stat(b)
-		return errA == nil && errB == nil && os.SameFile(first, second)
-	}
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
-	for _, dir := range dirs {
-		if log := logfile.Dir(dir); same(filepath.Dir(path), log) || same(path, log+".key") {
-			return log
-		}
-	}
-	return logfile.Dir(dirs[0])
+	}, folders[1:]...)
 }
 
 // verifyLogs checks every log, whatever is wrong with those before it. A log that comes twice is a

@@ -7,8 +7,6 @@ package evidence
 
 import (
 	"context"
-	"errors"
-	"io"
 	"time"
 
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
@@ -82,8 +80,6 @@ func (s *Scan) Run(ctx context.Context, snapshot *logfile.Snapshot) (logfile.Sum
 		from = logfile.FirstSince(snapshot.Files, s.Filter.Since)
 	}
 	verifier := logfile.NewVerifier(snapshot, from, s.Trust)
-	reader := logfile.NewReader(snapshot.Files, logfile.Position{File: from})
-	defer reader.Close()
 	pass := pass{Scan: s, outcomes: newLookahead(snapshot.Files)}
 	defer pass.outcomes.reader.Close()
 
@@ -91,31 +87,24 @@ func (s *Scan) Run(ctx context.Context, snapshot *logfile.Snapshot) (logfile.Sum
 	for _, file := range snapshot.Files[from:] {
 		total += file.Size
 	}
-	var head logfile.Head
-	for {
-		line, err := reader.Next()
-		if errors.Is(err, io.EOF) {
-			return verifier.Finish(), nil
-		} else if err != nil {
-			return logfile.Summary{}, err
+	err := verifier.Run(ctx, func(line logfile.Line, head *logfile.Head) error {
+		done += int64(len(line.Bytes)) + 1
+		if s.Progress != nil && done-reported > 1<<20 {
+			reported = done
+			s.Progress(done, total)
 		}
-		var ok bool
-		if head, ok = verifier.Check(line); ok {
-			err = pass.take(&head, line)
-			if err == nil && s.line != nil && verifier.Damage == nil {
-				err = s.line(&head, line.Bytes)
-			}
+		if head == nil {
+			return nil
 		}
-		if done += int64(len(line.Bytes)) + 1; err == nil && done-reported > 1<<20 {
-			reported, err = done, ctx.Err()
-			if s.Progress != nil {
-				s.Progress(done, total)
-			}
+		if err := pass.take(head, line); err != nil || s.line == nil || verifier.Damage != nil {
+			return err
 		}
-		if err != nil {
-			return logfile.Summary{}, err
-		}
+		return s.line(head, line.Bytes)
+	})
+	if err != nil {
+		return logfile.Summary{}, err
 	}
+	return verifier.Finish(), nil
 }
 
 type pass struct {

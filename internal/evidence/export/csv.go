@@ -35,7 +35,7 @@ func appendCSVCall(dst []byte, call *evidence.Call) []byte {
 func appendCSVEvent(dst []byte, event *evidence.Event) []byte {
 	dst = appendCells(logfile.AppendTime(dst, event.Time), event.Type)
 	dst = appendCSVActor(dst, &event.Actor)
-	dst = appendCells(dst, event.Operator, event.Policy, event.Error, string(appendDetails(nil, event.Details)))
+	dst = appendCells(dst, event.Operator, event.Policy, event.Error, string(logfile.AppendObject(nil, event.Details)))
 	return append(appendNumbers(dst, event.Seq), '\r', '\n')
 }
 

@@ -17,8 +17,8 @@ type keptError struct{ error }
 func Keep(err error) error { return keptError{err} }
 
 // ToFile has write fill the file at path, or stdout if path is empty or "-". The file is readable by
-// its owner only, and appears whole or not at all. It is never one in the log's folder or its key.
-func ToFile(path string, stdout io.Writer, logDir string, write func(io.Writer) error) error {
+// its owner only, and appears whole or not at all. It is never one in a log's folder or its key.
+func ToFile(path string, stdout io.Writer, logDir string, write func(io.Writer) error, otherLogs ...string) error {
 	if path == "" || path == "-" || path == "/dev/stdout" {
 		return write(stdout)
 	}
@@ -32,8 +32,10 @@ func ToFile(path string, stdout io.Writer, logDir string, write func(io.Writer) 
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}
-	if sameFile(filepath.Dir(path), logDir) || sameFile(path, logDir+".key") {
-		return fmt.Errorf("%s would be part of the audit log; choose another place", path)
+	for _, logDir := range append(otherLogs, logDir) {
+		if sameFile(filepath.Dir(path), logDir) || sameFile(path, logDir+".key") {
+			return fmt.Errorf("%s would be part of the audit log; choose another place", path)
+		}
 	}
 	var kept error
 	err := statefile.ReplaceWith(path, func(draft *os.File) error {

@@ -1,10 +1,6 @@
 package export
 
 import (
-	"maps"
-	"slices"
-	"unicode/utf8"
-
 	"github.com/selectgate/selectgate/internal/evidence"
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
 )
@@ -15,9 +11,7 @@ func AppendCall(dst []byte, call *evidence.Call) []byte {
 	dst = appendField(dst, "call", call.Call)
 	dst = appendActor(dst, &call.Actor)
 	dst = appendField(dst, "sql", call.SQL)
-	if !utf8.ValidString(call.SQL) {
-		dst = logfile.AppendBase64(logfile.AppendKey(dst, "sql_base64"), call.SQL)
-	}
+	dst = logfile.AppendSQLBase64(dst, call.SQL)
 	dst = appendParams(logfile.AppendKey(dst, "params"), call.Params)
 	dst = appendField(dst, "fingerprint", call.Fingerprint)
 	dst = logfile.AppendStrings(logfile.AppendKey(dst, "tables"), call.Tables)
@@ -43,7 +37,7 @@ func AppendEvent(dst []byte, event *evidence.Event) []byte {
 	dst = appendField(dst, "operator", event.Operator)
 	dst = appendField(dst, "policy", event.Policy)
 	dst = appendField(dst, "error", event.Error)
-	dst = appendDetails(logfile.AppendKey(dst, "details"), event.Details)
+	dst = logfile.AppendObject(logfile.AppendKey(dst, "details"), event.Details)
 	return append(logfile.AppendNumber(dst, "record", event.Seq), '}', '\n')
 }
 
@@ -59,15 +53,4 @@ func appendActor(dst []byte, actor *logfile.Actor) []byte {
 
 func appendField(dst []byte, key, text string) []byte {
 	return logfile.AppendString(logfile.AppendKey(dst, key), text)
-}
-
-func appendDetails(dst []byte, details map[string]string) []byte {
-	dst = append(dst, '{')
-	for i, key := range slices.Sorted(maps.Keys(details)) {
-		if i > 0 {
-			dst = append(dst, ',')
-		}
-		dst = logfile.AppendString(append(logfile.AppendString(dst, key), ':'), details[key])
-	}
-	return append(dst, '}')
 }

@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"strconv"
 	"time"
-	"unicode/utf8"
 
 	"github.com/selectgate/selectgate/internal/evidence"
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
@@ -70,9 +69,7 @@ func appendOCSFCall(dst []byte, call *evidence.Call) []byte {
 
 	dst = logfile.AppendStrings(append(dst, `,"unmapped":{"tables":`...), call.Tables)
 	dst = appendParams(logfile.AppendKey(dst, "params"), call.Params)
-	if !utf8.ValidString(call.SQL) {
-		dst = logfile.AppendBase64(logfile.AppendKey(dst, "sql_base64"), call.SQL)
-	}
+	dst = logfile.AppendSQLBase64(dst, call.SQL)
 	dst = logfile.AppendText(dst, "principal", call.Principal)
 	dst = logfile.AppendText(dst, "rule", call.Rule)
 	dst = logfile.AppendText(dst, "dialect", call.Dialect)
@@ -105,7 +102,7 @@ func appendOCSFEvent(dst []byte, event *evidence.Event) []byte {
 	}
 	dst = logfile.AppendText(dst, "status_detail", event.Error)
 	dst = append(appendOCSFOrigin(dst, event.Time, event.Seq, event.Session), '}')
-	dst = appendDetails(append(dst, `,"unmapped":{"details":`...), event.Details)
+	dst = logfile.AppendObject(append(dst, `,"unmapped":{"details":`...), event.Details)
 	dst = logfile.AppendText(dst, "agent", event.Agent)
 	dst = logfile.AppendText(dst, "principal", event.Principal)
 	dst = logfile.AppendText(dst, "application", event.Application)

@@ -2,6 +2,8 @@ package logfile
 
 import (
 	"encoding/base64"
+	"maps"
+	"slices"
 	"strconv"
 	"unicode/utf8"
 )
@@ -103,6 +105,26 @@ func AppendStrings(dst []byte, list []string) []byte {
 		dst = AppendString(dst, text)
 	}
 	return append(dst, ']')
+}
+
+// AppendObject appends a JSON object, with its keys in order.
+func AppendObject(dst []byte, members map[string]string) []byte {
+	dst = append(dst, '{')
+	for i, key := range slices.Sorted(maps.Keys(members)) {
+		if i > 0 {
+			dst = append(dst, ',')
+		}
+		dst = AppendString(append(AppendString(dst, key), ':'), members[key])
+	}
+	return append(dst, '}')
+}
+
+// AppendSQLBase64 appends the exact bytes of a statement, if they are not UTF-8.
+func AppendSQLBase64(dst []byte, sql string) []byte {
+	if utf8.ValidString(sql) {
+		return dst
+	}
+	return AppendBase64(AppendKey(dst, "sql_base64"), sql)
 }
 
 // AppendBase64 appends any bytes as a JSON string.

@@ -3,7 +3,10 @@ package logfile
 import (
 	"bytes"
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
+	"io"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -80,13 +83,13 @@ type Summary struct {
 	Intact int64 `json:"intact"`
 }
 
-// A Verifier is shown the lines of a snapshot in order, and remembers the damage.
+// A Verifier reads the lines of a snapshot in order, and remembers the damage.
 type Verifier struct {
 	Summary
 	Tree Tree
 
 	files   []File
-	from    int // the index of the first file that it is shown
+	from    int // the index of the first file that it reads
 	key     note.Verifier
 	awaited []awaited
 	file    int
@@ -169,8 +172,33 @@ func (v *Verifier) damagedHere(kind, format string, args ...any) {
 	}
 }
 
-// Check takes the next line. It returns the line's head, if it has one, even after damage.
-func (v *Verifier) Check(line Line) (Head, bool) {
+// Run checks every line, and then passes it to each with its head. That is nil for a line that is no
+// record. Damage does not stop it.
+func (v *Verifier) Run(ctx context.Context, each func(Line, *Head) error) error {
+	reader := NewReader(v.files, Position{File: v.from})
+	defer reader.Close()
+	var head Head
+	for {
+		line, err := reader.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		var ok bool
+		if head, ok = v.check(line); ok {
+			err = each(line, &head)
+		} else {
+			err = each(line, nil)
+		}
+		if err := cmp.Or(err, ctx.Err()); err != nil {
+			return err
+		}
+	}
+}
+
+// check returns the line's head, if it has one, even after damage.
+func (v *Verifier) check(line Line) (Head, bool) {
 	head, ok := ParseHead(line.Bytes)
 	ok = ok && !line.Torn
 	if line.File != v.file && v.key != nil {
@@ -340,10 +368,11 @@ func (v *Verifier) rewritten(witness string) {
 // maxUnsigned is the longest time that the unsigned end may span. A gateway signs every second.
 const maxUnsigned = time.Minute
 
-// Finish is called after the last line, and returns the result. It bounds the unsigned end, or anyone
+// Finish is called after Run, and returns the result. It bounds the unsigned end, or anyone
 // could take the signatures out of a log, change it, and have it pass for the end of a crash.
 func (v *Verifier) Finish() Summary {
-	if v.FinishAfterCrash(); v.broken != nil {
+	v.FinishAfterCrash()
+	if v.broken != nil {
 		return v.Summary
 	}
 	if v.from == 0 && v.First > v.retained {
