@@ -12,10 +12,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/internal/host/textfile"
 	"github.com/selectgate/selectgate/internal/operator/setup"
 )
-
-const utf8Mark = "\uFEFF"
 
 func checkCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -44,19 +43,32 @@ func checkCommand() *cobra.Command {
 		if len(args) == 0 {
 			// There is nothing to clean up, and Ctrl-C should end a wait for input.
 			signal.Reset(os.Interrupt, syscall.SIGTERM)
-			data, err := io.ReadAll(io.LimitReader(cmd.InOrStdin(), checker.MaxBytes+int64(len(utf8Mark))+1))
-			if err != nil {
+			if sql, err = readSQL(cmd.InOrStdin(), checker.MaxBytes); err != nil {
 				return fmt.Errorf("reading standard input: %w", err)
 			}
-			sql = strings.TrimPrefix(string(data), utf8Mark)
 		}
 		verdict := checker.Check(sql)
+		if odd := checker.OddSpace(sql, verdict); odd != "" && verdict.Refusal != nil {
+			verdict.Refusal = classify.Refuse(verdict.Refusal.Rule, "%s", odd)
+		} else if odd != "" {
+			fmt.Fprintln(cmd.ErrOrStderr(), "selectgate:", odd)
+		}
 		if err := printCheck(cmd.OutOrStdout(), verdict, *asJSON); err != nil || verdict.Refusal == nil {
 			return err
 		}
 		return errReported
 	}
 	return cmd
+}
+
+// readSQL decodes a file, or returns more than maxBytes of one that is too long in any encoding.
+func readSQL(in io.Reader, maxBytes int64) (string, error) {
+	longest := 2*maxBytes + 2 // as UTF-16, with its byte-order mark
+	data, err := io.ReadAll(io.LimitReader(in, longest+1))
+	if err != nil || int64(len(data)) > longest {
+		return string(data), err
+	}
+	return textfile.Decode(data)
 }
 
 func chooseChecker(source *configSource, dialectName, agent, database string) (*setup.Checker, error) {
