@@ -143,6 +143,9 @@ func (a *Actor) appendTo(dst []byte) []byte {
 	dst = appendNote(dst, "client", a.Client)
 	dst = appendNote(dst, "application", a.Application)
 	dst = appendNote(dst, "database", a.Database)
+	if a.Probe {
+		dst = append(dst, `,"probe":true`...)
+	}
 	return appendNote(dst, "dialect", a.Dialect)
 }
 

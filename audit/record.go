@@ -11,6 +11,8 @@ type Actor struct {
 	Application string
 	Database    string // its key in the configuration
 	Dialect     string
+	// Probe marks a login that the operator made to test the gateway. No client can choose it.
+	Probe bool
 }
 
 // A Param is the value of one parameter, as readable text.

@@ -63,7 +63,7 @@ func (h *Handshake) actor() audit.Actor {
 		Dialect:     string(h.client.Dialect),
 	}
 	if h.known {
-		actor.Agent = h.login.Agent
+		actor.Agent, actor.Probe = h.login.Agent, isProbe(h.login)
 	}
 	return actor
 }

@@ -205,7 +205,7 @@ func (r *run) send(ctx context.Context, request admin.Request) (*admin.Answer, e
 	return admin.Send(ctx, r.Config.StateDir, request)
 }
 
-// issue makes a token. It names no principal, so that the log shows the agent's own.
+// issue makes a token. The gateway marks its calls as probes, and books them to no real principal.
 func (r *run) issue(ctx context.Context, budget string) (admin.Login, error) {
 	// Not cancelled half-way, or there could be a token that the run does not know of.
 	answer, err := r.send(context.WithoutCancel(ctx), admin.Request{Action: admin.Issue, Name: r.Agent.Name, TTL: tokenLife, Probe: true, Budget: budget})

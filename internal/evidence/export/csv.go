@@ -13,8 +13,8 @@ import (
 // Without the byte-order mark, Excel reads the file in the machine's own code page.
 const (
 	csvCallHeader = "\ufefftime,call,session,agent,principal,client,application,database,dialect,sql,params,fingerprint," +
-		"tables,policy,verdict,rule,outcome,error,rows,bytes,duration_ms,kind,redacted,omitted,record\r\n"
-	csvEventHeader = "\ufefftime,type,session,agent,principal,client,application,database,dialect,operator,policy,error,details,record\r\n"
+		"tables,policy,verdict,rule,outcome,error,rows,bytes,duration_ms,kind,redacted,omitted,record,probe\r\n"
+	csvEventHeader = "\ufefftime,type,session,agent,principal,client,application,database,dialect,operator,policy,error,details,record,probe\r\n"
 )
 
 // maxCell stays under the 32,767 characters past which Excel spills a cell into further rows.
@@ -29,14 +29,15 @@ func appendCSVCall(dst []byte, call *evidence.Call) []byte {
 	dst = appendNumbers(dst, call.Rows, call.Bytes)
 	dst = appendMillis(append(dst, ','), call.Duration)
 	dst = appendCells(dst, kindOf(call), call.Redacted)
-	return append(appendNumbers(dst, call.Omitted, call.Seq), '\r', '\n')
+	dst = appendNumbers(dst, call.Omitted, call.Seq)
+	return append(appendCells(dst, strconv.FormatBool(call.Probe)), '\r', '\n')
 }
 
 func appendCSVEvent(dst []byte, event *evidence.Event) []byte {
 	dst = appendCells(logfile.AppendTime(dst, event.Time), event.Type)
 	dst = appendCSVActor(dst, &event.Actor)
 	dst = appendCells(dst, event.Operator, event.Policy, event.Error, string(logfile.AppendObject(nil, event.Details)))
-	return append(appendNumbers(dst, event.Seq), '\r', '\n')
+	return append(appendCells(appendNumbers(dst, event.Seq), strconv.FormatBool(event.Probe)), '\r', '\n')
 }
 
 func appendCSVActor(dst []byte, a *logfile.Actor) []byte {

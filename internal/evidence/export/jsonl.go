@@ -1,6 +1,8 @@
 package export
 
 import (
+	"strconv"
+
 	"github.com/selectgate/selectgate/internal/evidence"
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
 )
@@ -26,6 +28,7 @@ func AppendCall(dst []byte, call *evidence.Call) []byte {
 	dst = appendField(dst, "kind", kindOf(call))
 	dst = appendField(dst, "redacted", call.Redacted)
 	dst = logfile.AppendNumber(dst, "omitted", call.Omitted)
+	dst = strconv.AppendBool(logfile.AppendKey(dst, "probe"), call.Probe)
 	return append(logfile.AppendNumber(dst, "record", call.Seq), '}', '\n')
 }
 
@@ -38,6 +41,7 @@ func AppendEvent(dst []byte, event *evidence.Event) []byte {
 	dst = appendField(dst, "policy", event.Policy)
 	dst = appendField(dst, "error", event.Error)
 	dst = logfile.AppendObject(logfile.AppendKey(dst, "details"), event.Details)
+	dst = strconv.AppendBool(logfile.AppendKey(dst, "probe"), event.Probe)
 	return append(logfile.AppendNumber(dst, "record", event.Seq), '}', '\n')
 }
 

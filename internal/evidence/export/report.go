@@ -134,6 +134,7 @@ type report struct {
 	filter                       evidence.Filter
 	redact                       bool
 	total                        group
+	probes                       int64 // the calls of conform, which are in nothing else
 	timeline                     timeline
 	agents, tables, rules, kinds groups
 	allowed, refused             ring[evidence.Call]
@@ -145,6 +146,10 @@ func newReport(filter evidence.Filter, redact bool) *report {
 }
 
 func (r *report) addCall(call *evidence.Call) {
+	if call.Probe {
+		r.probes++
+		return
+	}
 	if !call.Prepare || call.Outcome != evidence.OK { // --prepares lists those, but they have read nothing
 		r.count(call)
 	}
@@ -208,6 +213,9 @@ func (r *report) shorten(call *evidence.Call) {
 }
 
 func (r *report) addEvent(event *evidence.Event) error {
+	if event.Probe && event.Operator == "" { // a probe's login or logout
+		return nil
+	}
 	r.kinds.of(event.Type, "").Calls++
 	if event.Type != "login" && event.Type != "logout" && event.Type != "login_failed" {
 		r.events.add(listedEvent{event.Seq, event.Time, strings.Clone(cut(event.Type, maxName)), describe(event)}, maxEvents)
@@ -225,6 +233,7 @@ type page struct {
 	Log                              logfile.Summary
 	SignedRecords, Unsigned, Allowed int64
 	Total                            group
+	Probes                           int64
 	Chart                            chart
 	Agents, Tables, Rules, Kinds     []*group
 	Events                           []listedEvent
@@ -268,7 +277,7 @@ func (r *report) write(out io.Writer, log logfile.Summary, now time.Time) error 
 		Policy: "default-src 'none'; base-uri 'none'; form-action 'none'; style-src " + hash(reportCSS) + "; script-src " + hash(reportJS),
 		Style:  template.CSS(reportCSS), Script: template.JS(reportJS), //nolint:gosec // embedded constants
 		Made: now, From: cmp.Or(r.filter.Since, r.timeline.first), To: cmp.Or(r.filter.Until, now),
-		Selection: others.String(), Redacted: r.redact,
+		Selection: others.String(), Redacted: r.redact, Probes: r.probes,
 		Log: log, SignedRecords: log.Signed - log.First, Unsigned: log.End - log.Signed, Total: r.total, Allowed: r.total.Calls - r.total.Refused,
 		Chart:  r.timeline.chart(),
 		Agents: r.agents.sorted(), Tables: r.tables.sorted(), Rules: r.rules.sorted(), Kinds: r.kinds.sorted(),

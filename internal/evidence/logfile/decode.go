@@ -14,6 +14,8 @@ var ErrMalformed = errors.New("not a record of the audit log")
 // An Actor says who made a call or a login.
 type Actor struct {
 	Session, Agent, Principal, Client, Application, Database, Dialect string
+	// Probe is set for a login that conform made.
+	Probe bool
 }
 
 // A Param is one parameter's value, which need not be UTF-8.
@@ -97,6 +99,8 @@ func (r *Record) member(d *decoder, key string) {
 		d.array(func() { r.Peaks = append(r.Peaks, d.text()) })
 	case "verdict": // there for jq and grep; the rule says the same
 		d.text()
+	case "probe":
+		d.value(&r.Probe)
 	case "omitted":
 		r.Omitted = d.number()
 	case "intent":

@@ -116,7 +116,7 @@ func issue(g *gate.Gate, operator string, request Request) (Login, error) {
 	}
 	grant := login.Grant{Agent: request.Name, Principal: request.Principal, TTL: request.TTL, Values: request.Values}
 	if request.Probe {
-		grant.Account = gate.ProbeAccount(request.Name, request.Budget)
+		grant.Account, grant.Principal = gate.ProbeAccount(request.Name, request.Budget), gate.ProbePrincipal
 	}
 	token, password, err := g.Issue(operator, grant)
 	if err != nil {
