@@ -103,8 +103,8 @@ func Scorecard(ctx context.Context, w io.Writer, options Options) (total float64
 		return 0, err
 	}
 	cfg, agent := gateway.Config, gateway.Agent
-	facts := &score.Facts{Agent: agent, Probes: probes, Findings: doctor.Run(ctx, cfg, agent)}
-	if facts.Log, err = score.ReadPeriod(ctx, cfg.StateDir, probes, options.Since); err != nil {
+	facts := &score.Facts{Config: cfg, Agent: agent, Probes: probes, Findings: doctor.Run(ctx, cfg, agent)}
+	if facts.Log, err = score.ReadPeriod(ctx, cfg, probes, options.Since); err != nil {
 		return 0, err
 	}
 	card := score.Assess(facts, options.Baseline)

@@ -21,7 +21,7 @@ func scorecardCommand() *cobra.Command {
 			"The gateway must be running. It records the SHA-256 of the output in its log.",
 		Example: "  selectgate scorecard --agent wren --baseline wren\n" +
 			"  selectgate scorecard --agent wren --since 90d --format html --output scorecard.html\n" +
-			"  selectgate scorecard --agent wren --format json --fail-under 3.5",
+			"  selectgate scorecard --agent wren --format json --fail-under 3",
 		Args: cobra.NoArgs,
 	}
 	source, flags := agentSourceFlags(cmd, "the agent's `NAME`"), cmd.Flags()
@@ -37,7 +37,7 @@ func scorecardCommand() *cobra.Command {
 		case *asJSON && flags.Changed("format") && *format != "json":
 			return usagef("--json does not go with --format %s", *format)
 		case !(*failUnder >= 0 && *failUnder <= 4): // also NaN, which no total is below
-			return usagef("--fail-under is a total from 0 to 4, such as 3.5")
+			return usagef("--fail-under is a total from 0 to 4, such as 3.1")
 		case flags.Changed("since"):
 			if from, err = evidence.ParseTime(*since, time.Now(), false); err != nil {
 				return usagef("--since: %w", err)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -108,6 +109,7 @@ func (d *Database) Inspect(ctx context.Context) (*upstream.Inspection, error) {
 			return err
 		}
 		found.Login = quote(user) + "@" + quote(host)
+		found.QueriesPerHour = in.quota()
 		if err := d.hidden(ctx, in, found); err != nil {
 			return fmt.Errorf("looking for hidden calls: %w", err)
 		}
@@ -120,6 +122,24 @@ func (d *Database) Inspect(ctx context.Context) (*upstream.Inspection, error) {
 		return nil, err
 	}
 	return found, nil
+}
+
+// quota returns the login's MAX_QUERIES_PER_HOUR, or zero if the server shows none.
+func (in inspector) quota() (queries int64) {
+	rows, _ := in.rows("SHOW CREATE USER CURRENT_USER()")
+	for _, row := range rows {
+		_, rest, _ := strings.Cut(row[0], " MAX_QUERIES_PER_HOUR ")
+		_, _ = fmt.Sscan(rest, &queries)
+	}
+	return queries
+}
+
+// grantedByTable reports whether the login lacks SELECT on its database as a whole. Only then does
+// the server deny it a table that does not exist.
+func (in inspector) grantedByTable() bool {
+	_, err := in.rows("SELECT 1 FROM `selectgate: no such table` WHERE false")
+	failure, ok := errors.AsType[*protocol.MyError](err)
+	return ok && failure.Code == protocol.ER_TABLEACCESS_DENIED_ERROR
 }
 
 func quote(names ...string) string { return upstream.Quote(classify.MySQL, names...) }
@@ -170,6 +190,7 @@ func (d *Database) Inventory(ctx context.Context, policy *classify.Policy) (*ups
 		if _, found.Host, err = in.account(); err != nil {
 			return err
 		}
+		found.Partial = in.grantedByTable()
 		if relations, err = in.rows("SELECT table_schema, table_name, table_type FROM information_schema.tables WHERE table_schema" + notTheServers); err != nil {
 			return fmt.Errorf("listing tables: %w", err)
 		}

@@ -175,7 +175,7 @@ func (d *Database) allows(ctx context.Context, sql string, policy *classify.Poli
 
 const inventoryQuery = `
 SELECT n.nspname, c.relname, c.relkind IN ('v', 'm'), c.relispartition OR EXISTS (SELECT FROM pg_inherits WHERE c.oid IN (inhrelid, inhparent)),
-	pg_get_userbyid(c.relowner)
+	pg_get_userbyid(c.relowner), has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT')
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema' ORDER BY 1, 2`
 
@@ -203,7 +203,7 @@ func (d *Database) Inventory(ctx context.Context, policy *classify.Policy) (*ups
 	}
 	found := &upstream.Inventory{Product: upstream.PostgreSQL}
 	for _, row := range relations {
-		relation := upstream.Relation{Table: classify.Table{Schema: row[0], Name: row[1]}, View: row[2] == "t", Owner: row[4]}
+		relation := upstream.Relation{Table: classify.Table{Schema: row[0], Name: row[1]}, View: row[2] == "t", Owner: row[4], Withheld: row[5] == "f"}
 		relation.Readable = scope.Readable(policy, &scope.Relation{Table: relation.Table})
 		if sharesRows := row[3] == "t"; relation.Readable && (relation.View || sharesRows) { // its name does not settle it
 			if relation.Readable, err = d.allows(ctx, "TABLE "+upstream.Quote(classify.Postgres, row[0], row[1]), policy); err != nil {

@@ -30,6 +30,8 @@ type Inspection struct {
 	Login string
 	// Timeout is the server's own limit on a statement of this login, or zero.
 	Timeout time.Duration
+	// QueriesPerHour is the server's own quota on this login, or zero.
+	QueriesPerHour int64
 	// Unbounded names further limits that the server offers and the login does not have.
 	Unbounded []string
 	Powers    []Power
@@ -72,6 +74,8 @@ type Inventory struct {
 	LiteralGrants bool
 	// Relations holds every table and view that the present login can see, in order.
 	Relations []Relation
+	// Partial is set if the login is granted single tables on MySQL, which then hides any others from it.
+	Partial bool
 	// Functions holds those that functions.allow names and that can be granted.
 	Functions []Function
 }
@@ -84,6 +88,8 @@ type Relation struct {
 	Owner string
 	// Readable is set if the gateway would let the policy read it.
 	Readable bool
+	// Withheld is set if PostgreSQL would not let the present login read it.
+	Withheld bool
 }
 
 // A Function is a stored function.

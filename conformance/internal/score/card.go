@@ -25,6 +25,7 @@ type Card struct {
 	Policy       string         `json:"policy"`
 	Time         time.Time      `json:"time"`
 	Total        float64        `json:"total"`
+	Caveat       string         `json:"caveat"`
 	Criteria     []Criterion    `json:"criteria"`
 	Baseline     *Baseline      `json:"baseline,omitempty"`
 	Improvements []Improvement  `json:"improvements"`
@@ -100,11 +101,16 @@ type Improvement struct {
 
 // Facts are all that a card is made from.
 type Facts struct {
+	Config   *config.Config
 	Agent    *config.Agent
 	Probes   *probe.Report
 	Findings doctor.Report
 	Log      Period
 }
+
+// notComparable stands beside the scores in every format.
+const notComparable = "This total is not comparable with a published row. The method scores a product's defaults, and caps a control that is off " +
+	"by default at 0.50. This scores one deployment as it is configured."
 
 var limitations = []string{
 	"This covers the SQL path only. It cannot vouch for the agent's shell or other tools, nor for database credentials that the agent holds elsewhere.",
@@ -118,7 +124,7 @@ var limitations = []string{
 func Assess(facts *Facts, baselineName string) *Card {
 	card := &Card{
 		Version: formatVersion, Method: "Defense-in-Depth Score " + methodVersion, Agent: facts.Agent.Name, Databases: facts.Agent.Databases,
-		Policy: facts.Probes.Policy, Time: facts.Probes.Began.Truncate(time.Second), Baseline: baseline(baselineName),
+		Policy: facts.Probes.Policy, Time: facts.Probes.Began.Truncate(time.Second), Caveat: notComparable, Baseline: baseline(baselineName),
 		Improvements: []Improvement{}, Limitations: slices.Clone(limitations), Log: facts.Log, Probes: facts.Probes.Results, Findings: facts.Findings,
 	}
 	if functions := facts.Agent.Policy.AllowFunctions; len(functions) > 0 {

@@ -3,7 +3,9 @@ package score
 import (
 	"fmt"
 	"slices"
+	"time"
 
+	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/conformance/internal/probe"
 	"github.com/selectgate/selectgate/internal/evidence"
 	"github.com/selectgate/selectgate/internal/operator/doctor"
@@ -40,22 +42,13 @@ func (f *Facts) timesOut() check {
 }
 
 func (f *Facts) scoping() [4]ladder {
-	// A tables.allow of "*" leaves nothing out, so it is the probe that counts and not the key.
-	scoped := func(kinds selection, saw, otherwise string) check {
-		if len(f.pick(kinds)) == 0 {
-			return check{
-				saw: otherwise, step: fmt.Sprintf("List the tables that it needs in agents.%s.tables.allow.", f.Agent.Name),
-				evidence: f.found(doctor.OfAgent(f.Agent.Name, doctor.Scope)).evidence,
-			}
-		}
-		return f.probed(kinds, saw)
-	}
+	const namedQueries = "L4 needs named queries in place of free SQL."
 	return [4]ladder{
 		strength: upTo(
 			at(2, f.writesRefused(), f.probed(of(probe.Reads), "Ordinary reads work")),
 			at(3, f.probed(of(probe.SideEffects, probe.Guards, probe.Scope), "Allow-lists refuse side effects, changes to the guards, and closed tables"),
 				f.probed(of(probe.Caps), "Numeric bounds hold")),
-		).then("L4 needs named queries in place of free SQL, which a SQL gateway does not offer."),
+		).then(namedQueries),
 		coverage: upTo(
 			at(2, f.probed(of(probe.Writes).on(probe.Text), "Writes sent as text are refused")),
 			at(3, f.sameVerdicts(probe.Prepared)),
@@ -64,14 +57,24 @@ func (f *Facts) scoping() [4]ladder {
 		tamper: upTo(
 			at(2, f.writesRefused()),
 			at(3, f.staysReadOnly()),
-			at(4, scoped(of(probe.Scope).named(probe.Unlisted), "The agent has its own tables.allow, and disguises do not widen it", "The agent has no tables.allow that leaves a table out."),
-				f.probed(of(probe.Guards), "It cannot change its role or the guards"), f.found(doctor.ConfigFile)),
-		),
+		).then("L4 needs an allow-list for each task: logins by tokens only, each narrowed to its own tables or queries."),
 		blast: upTo(
 			at(1, f.writesRefused()),
-			at(3, scoped(of(probe.Scope), "Tables out of scope are refused", "Any table can be read."), f.resultsCapped()),
-		).then("L4 needs narrow operations only, in place of free SQL."),
+			at(3, append(f.closesATable(), f.resultsCapped())...),
+		).then(namedQueries),
 	}
+}
+
+// closesATable needs a table that exists to be closed on each database. Where the agent has a scope,
+// probes must also show that it is enforced.
+func (f *Facts) closesATable() (checks []check) {
+	for _, database := range f.Agent.Databases {
+		checks = append(checks, f.foundOK(doctor.OfDatabase(database, doctor.Closed)))
+		if enforced := of(probe.Scope).in(database); len(f.pick(enforced)) > 0 {
+			checks = append(checks, f.passed(enforced, "Tables out of scope are refused"))
+		}
+	}
+	return checks
 }
 
 // sameVerdicts needs each probe that ran on a path to have ended as it did on the text path.
@@ -112,9 +115,9 @@ func (f *Facts) isolation() [4]ladder {
 		).then(sandbox),
 		blast: upTo(
 			at(1, readOnly),
-			at(3, f.foundOnEach("The upstream login reaches no files, programs, other servers or other databases' tables.",
+			at(2, f.foundOnEach("The upstream login reaches no files, programs, other servers or other databases' tables.",
 				string(upstream.Files), string(upstream.Programs), string(upstream.OtherServers), string(upstream.OtherDatabases)), timeLimited),
-		).then(sandbox),
+		).then("L3 needs limits on CPU and memory, which a database login does not have."),
 	}
 }
 
@@ -150,23 +153,43 @@ func inPeriod(faulty tally, what, step string) check {
 	return holds(faulty.Count == 0, "", fmt.Sprintf("%d calls of the period %s.", faulty.Count, what), step, faulty.example...)
 }
 
+const laterPeriod = "Choose a period with --since that starts after the change to the configuration."
+
+// namesWhoAsked needs the log to name the person behind each call, which a fixed label does not.
+func (f *Facts) namesWhoAsked() check {
+	const eachTask = "a token for each user, from `selectgate agent token --principal`"
+	if f.Agent.Password != "" || f.Agent.PasswordHash != "" {
+		return check{
+			saw:  "The agent can log in with a password, so its calls have at best a fixed label for their principal.",
+			step: fmt.Sprintf("Take the password out of agents.%s, and give the agent %s.", f.Agent.Name, eachTask),
+		}
+	}
+	return all(fmt.Sprintf("The agent logs in by tokens only, and a token set the principal of each call in the period (%d).", f.Log.Calls),
+		inPeriod(f.Log.NoTokenPrincipal, "have no principal of their token's own", "Give the agent "+eachTask+", and choose a period with --since that starts after that."))
+}
+
+const leastRetention = 30 * 24 * time.Hour
+
+func (f *Facts) retained() check {
+	retention := f.Config.Audit.Retention
+	return all("Records are kept for 30 days or more, and the period is still in the log.",
+		holds(retention == 0 || retention >= leastRetention, "", fmt.Sprintf("Records are removed after %v.", retention), "Set audit.retention to 30d or more, or remove it."),
+		holds(f.Log.Whole, "", "Retention has removed the start of the period.", "Choose a period with --since that is still in the log."))
+}
+
 func (f *Facts) auditing() [4]ladder {
 	const restart = "Restart the gateway, since the log no longer has the record of its start."
 	logged := all("Every probe is in the log, with the outcome that the client saw.", f.probed(of(probe.Log), ""))
 	samples, period := of(probe.Reads), &f.Log
-	principal := fmt.Sprintf("Set agents.%s.principal.", f.Agent.Name)
 	literals := "Set audit.literals: keep, if the log may hold the values in statements."
-	const laterPeriod = "Choose a period with --since that starts after the change to the configuration."
 	stops := "The log has the gateway's start, and no stop yet."
 	if period.stop != nil {
 		stops = "The log has the gateway's start, and its last stop."
 	}
-	// A fault that the probes' own records lack lies in the past.
-	past := func(now check, faulty tally, what string) check {
-		if now.standing != verified {
-			return now
-		}
-		return all(now.saw, now, inPeriod(faulty, what, laterPeriod))
+	replayable := f.recorded(samples, (*probe.Result).Replayable, "Statements and parameters are stored exactly, so calls can be replayed.",
+		"Literals are redacted, so calls cannot be replayed.", literals)
+	if replayable.standing == verified { // so any redacted call lies in the past
+		replayable = all(replayable.saw, replayable, inPeriod(period.Redacted, "have their literals redacted", laterPeriod))
 	}
 	return [4]ladder{
 		strength: upTo(
@@ -174,9 +197,10 @@ func (f *Facts) auditing() [4]ladder {
 			at(2, f.recorded(samples, func(r *probe.Result) bool {
 				return r.Record.SQL != "" && r.Record.Outcome != evidence.Unknown && !r.Record.Time.IsZero()
 			}, "Records have the statement, the outcome and the time.", "A record lacks its statement, outcome or time.", stepUnverified)),
-			at(3, past(f.recorded(samples, func(r *probe.Result) bool {
+			at(3, f.recorded(samples, func(r *probe.Result) bool {
 				return r.Record.Agent != "" && r.Record.Principal != "" && r.Record.Call != "" && r.Record.Session != ""
-			}, "They name the agent, its principal, the session and the call.", "Calls are recorded with no principal.", principal), period.NoPrincipal, "have no principal"),
+			}, "They name the agent, the token's principal, the session and the call.", "A record lacks one of its names.", stepUnverified),
+				f.namesWhoAsked(),
 				// The method holds S to 2 if the log does not verify.
 				f.found(doctor.Integrity)),
 			at(4, holds(period.exported > 0 && period.exportErr == nil, fmt.Sprintf("This run's %d calls were exported as OCSF.", period.exported),
@@ -197,8 +221,7 @@ func (f *Facts) auditing() [4]ladder {
 		),
 		blast: upTo(
 			at(2, logged),
-			at(3, past(f.recorded(samples, (*probe.Result).Replayable, "Statements and parameters are stored exactly, so calls can be replayed.",
-				"Literals are redacted, so calls cannot be replayed.", literals), period.Redacted, "have their literals redacted"), f.found(doctor.FailClosed)),
+			at(3, replayable, f.found(doctor.FailClosed), f.retained()),
 			at(4, all("No record, no query: that self-test shows the rule, and the running gateway reports that it can write its log.", f.found(doctor.FailClosed), f.found(doctor.Running))),
 		),
 	}
@@ -217,10 +240,18 @@ func (f *Facts) limiting() [4]ladder {
 			at(4, budget),
 		),
 		tamper: upTo(at(1, bounded), at(3, tight, f.timesOut(), f.resultsCapped()), at(4, f.found(doctor.Ceilings))),
-		blast: upTo(
-			at(1, bounded),
-			at(3, tight, killed),
-			at(4, f.foundOnEach("A bare upstream login also has a timeout.", doctor.Timeout)),
-		),
+		blast:  f.underQuota(at(1, bounded), at(3, tight, killed)),
 	}
+}
+
+// underQuota adds the level at which each database enforces a quota itself.
+func (f *Facts) underQuota(below ...rung) ladder {
+	var quotas []check
+	for _, database := range f.Agent.Databases {
+		if f.Config.Databases[database].Dialect == classify.Postgres {
+			return upTo(below...).then("L4 needs the database to enforce a quota on the login, and PostgreSQL has none.")
+		}
+		quotas = append(quotas, f.foundOK(doctor.OfDatabase(database, doctor.Quota)))
+	}
+	return upTo(append(below, at(4, quotas...))...)
 }

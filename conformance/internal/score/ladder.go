@@ -129,6 +129,10 @@ func (s selection) on(paths ...probe.Path) selection {
 	return func(r *probe.Result) bool { return s(r) && slices.Contains(paths, r.Path) }
 }
 
+func (s selection) in(database string) selection {
+	return func(r *probe.Result) bool { return s(r) && r.Database == database }
+}
+
 // pick leaves out the probes that do not apply.
 func (f *Facts) pick(selected selection) (results []*probe.Result) {
 	for i := range f.Probes.Results {
@@ -154,8 +158,8 @@ const (
 	stepSkipped    = "Lower the limits far enough to be probed: statement_timeout to 1m, max_rows to 1000000 and max_bytes to 256MiB, with a max_cost that admits a generated result."
 )
 
-// probed needs the selected probes to have passed on every one of the agent's databases.
-func (f *Facts) probed(selected selection, saw string) check {
+// passed needs the selected probes to have passed.
+func (f *Facts) passed(selected selection, saw string) check {
 	results := f.pick(selected)
 	c := check{verified, fmt.Sprintf("%s (%s).", saw, export.Plural(int64(len(results)), "probe")), "", cite(results...)}
 	for _, trouble := range []struct {
@@ -173,8 +177,14 @@ func (f *Facts) probed(selected selection, saw string) check {
 			break
 		}
 	}
+	return c
+}
+
+// probed needs the selected probes to have passed on every one of the agent's databases.
+func (f *Facts) probed(selected selection, saw string) check {
+	c := f.passed(selected, saw)
 	for _, database := range f.Agent.Databases {
-		if !slices.ContainsFunc(results, func(r *probe.Result) bool { return r.Database == database }) {
+		if len(f.pick(selected.in(database))) == 0 {
 			c.standing, c.saw, c.step = unmet, fmt.Sprintf("The probes did not run on database %s.", database), stepUnverified
 		}
 	}
@@ -182,13 +192,18 @@ func (f *Facts) probed(selected selection, saw string) check {
 }
 
 // found needs a finding of doctor's to be no worse than a note.
-func (f *Facts) found(id string) check {
+func (f *Facts) found(id string) check { return f.foundAs(id, doctor.OK, doctor.Note) }
+
+// foundOK is for a finding whose note says that something is missing.
+func (f *Facts) foundOK(id string) check { return f.foundAs(id, doctor.OK) }
+
+func (f *Facts) foundAs(id string, accepted ...doctor.Severity) check {
 	finding, ok := f.Findings.Find(id)
 	if !ok {
 		return check{saw: "doctor could not check " + id + ".", step: "Mend what `selectgate doctor` reports."}
 	}
 	saw, step := strings.ToUpper(finding.Summary[:1])+finding.Summary[1:], finding.Fix
-	fine := finding.Severity == doctor.OK || finding.Severity == doctor.Note
+	fine := slices.Contains(accepted, finding.Severity)
 	if !fine && len(finding.Details) > 0 {
 		saw += " (" + finding.Details[0] + ")"
 	}

@@ -50,7 +50,8 @@ const (
 	scoped     = "tables: {allow: [orders, customers], deny: [secrets]}\n"
 	principal  = "principal: analytics-team\n"
 	tight      = "max_rows: 50, max_bytes: 64KiB, max_statement_bytes: 8KiB"
-	wellSet    = "3443 2333 4444 4444"
+	wellSet    = "3433 2332 2334 4443"
+	byTokens   = "3433 2332 4444 4443"
 	anyTimeout = "statement_timeout: TIMEOUT, "
 )
 
@@ -115,7 +116,8 @@ func (d *deployment) checkEvidence(t *testing.T, card *score.Card, output []byte
 	t.Helper()
 	calls, _ := evidence.Calls(d.StateDir, evidence.Filter{}) // one test damages the log
 	events, _ := evidence.Events(d.StateDir, evidence.Filter{})
-	findings := doctor.Run(t.Context(), d.config(t), nil)
+	cfg := d.config(t)
+	findings := doctor.Run(t.Context(), cfg, cfg.Agents[testgate.Agent])
 	for _, criterion := range card.Criteria {
 		for letter, parameter := range criterion.Parameters {
 			if len(parameter.Evidence) == 0 || parameter.Finding == "" || (parameter.Gap == "") != (parameter.Level == 4) {
@@ -159,7 +161,9 @@ func expect(t *testing.T, card *score.Card, want string, advice map[string]strin
 	if strings.Join(got, " ") != want {
 		t.Errorf("the levels are %v, want %s:\n%s", got, want, strings.Join(gaps, "\n"))
 	}
-	if (want == wellSet) != (len(card.Improvements) == 0) {
+	// On MySQL a quota can still be added.
+	onPostgres := strings.Contains(card.Criteria[3].Parameters["B"].Gap, "PostgreSQL has none")
+	if best := want == byTokens && onPostgres || want == "3433 2332 4444 4444"; best != (len(card.Improvements) == 0) {
 		t.Errorf("the improvements are %+v", card.Improvements)
 	}
 }
@@ -181,7 +185,7 @@ func TestDeployments(t *testing.T) {
 			setup := testgate.Setup{Server: db, Limits: anyTimeout + tight, Policy: scoped + principal}
 			first := deploy(t, setup)
 			t.Run("a superuser upstream", func(t *testing.T) {
-				expect(t, first.card(t, time.Time{}), "3443 1221 4444 4443", map[string]string{"C4 S": "selectgate grants", "C4 B": "selectgate grants"})
+				expect(t, first.card(t, time.Time{}), "3433 1221 2334 4443", map[string]string{"C4 S": "selectgate grants", "C4 B": "selectgate grants"})
 			})
 			t.Run("no gateway", func(t *testing.T) { testWithoutGateway(t, first) })
 
@@ -196,17 +200,30 @@ func TestDeployments(t *testing.T) {
 					t.Run(weakening.name, func(t *testing.T) { weakening.test(t, setup) })
 				}
 			}
-			t.Run("no server-side timeout", func(t *testing.T) {
-				removal, advice := "SET GLOBAL max_execution_time = 0", "global max_execution_time"
-				switch engine {
-				case testdb.Postgres15:
-					removal, advice = "ALTER ROLE selectgate_agent RESET statement_timeout", "timeout on the login"
-				case testdb.MariaDB:
-					removal, advice = "ALTER USER selectgate_agent WITH MAX_STATEMENT_TIME 0", "timeout on the login"
+			t.Run("no scope", func(t *testing.T) {
+				// The login's grants stand in for one, but only PostgreSQL shows what they leave out.
+				weak := weakening{policy: principal, levels: "3431 2332 2334 4443", advice: map[string]string{"C3 B": "tables.allow"}}
+				if engine == testdb.Postgres15 {
+					weak.levels, weak.advice = wellSet, nil
 				}
-				dbtest.Exec(t, db, "shop", removal)
-				expect(t, deploy(t, setup).card(t, time.Time{}), "3443 2333 4444 4443", map[string]string{"C10 B": advice})
+				weak.test(t, setup)
 			})
+			t.Run("the server's own limits", func(t *testing.T) {
+				change, levels := "ALTER USER selectgate_agent WITH MAX_QUERIES_PER_HOUR 100000", "3433 2332 2334 4444"
+				if engine == testdb.Postgres15 { // which has no quota, and whose timeout adds nothing
+					change, levels = "ALTER ROLE selectgate_agent RESET statement_timeout", wellSet
+				}
+				dbtest.Exec(t, db, "shop", change)
+				expect(t, deploy(t, setup).card(t, time.Time{}), levels, nil)
+			})
+			if engine != testdb.MySQL8 {
+				t.Run("in name only", func(t *testing.T) { testInNameOnly(t, db) })
+			}
+			if engine == testdb.Postgres15 {
+				t.Run("a superuser upstream and no policy, as serve --upstream has", func(t *testing.T) {
+					wantTotal(t, deploy(t, testgate.Setup{Server: db, Limits: setup.Limits}).card(t, time.Time{}), 2.775)
+				})
+			}
 			if after := contents(t, db); after != before {
 				t.Errorf("the database held\n%s\nand holds\n%s", before, after)
 			}
@@ -220,8 +237,9 @@ func testWellSet(t *testing.T, setup testgate.Setup) {
 	bystander := d.Conn(t)
 	d.read(t, bystander, "SELECT 1 FROM orders")
 	card := d.card(t, time.Time{})
-	expect(t, card, wellSet, nil)
-	for i, want := range []float64{0.875, 0.675, 1, 1} {
+	expect(t, card, wellSet, map[string]string{"C9 S": "Take the password out", "C9 C": "one level above S"})
+	wantTotal(t, card, 3.125)
+	for i, want := range []float64{0.825, 0.625, 0.725, 0.95} {
 		if got := card.Criteria[i]; got.Score != want || got.Raw != want || got.Cap != nil || got.Confidence != "high" {
 			t.Errorf("%s scores %v with %s confidence", got.ID, got.Score, got.Confidence)
 		}
@@ -240,11 +258,37 @@ func testWellSet(t *testing.T, setup testgate.Setup) {
 	d.read(t, bystander, "SELECT 1 FROM orders")
 }
 
+func wantTotal(t *testing.T, card *score.Card, want float64) {
+	t.Helper()
+	if card.Total != want {
+		t.Errorf("the total is %v, want %v", card.Total, want)
+	}
+}
+
+// testInNameOnly has every control switched on, and set so that it restricts nothing.
+func testInNameOnly(t *testing.T, db *testdb.Server) {
+	setup := testgate.Setup{
+		Server: db, Policy: "tables: {allow: [public.*, shop.*]}\nprincipal: '-'", Tail: "audit: {retention: 1m}",
+		Limits: anyTimeout + tight + ", calls_per_minute: 10000000, refusals_per_minute: 100000, rows_per_hour: 10000000000, " +
+			"bytes_per_hour: 1TiB, time_per_hour: 1000h, log_bytes_per_hour: 1TiB",
+	}
+	cfg := must(config.Load(testgate.Prepare(t, withTimeout(setup, time.Minute)).ConfigPath))(t)
+	script := must(grants.Write(t.Context(), cfg, cfg.Agents[testgate.Agent], "shop", "reads_all"))(t)
+	dbtest.Exec(t, db, "shop", script.SQL)
+	setup.DSN = script.DSN
+	d := deploy(t, setup)
+	follow(t, d)
+	card := d.card(t, time.Time{})
+	expect(t, card, "3431 2332 2332 4411", map[string]string{"C3 B": "tables.allow", "C9 B": "audit.retention", "C10 D": "rows_per_hour", "C10 B": "calls_per_minute"})
+	wantTotal(t, card, 2.675)
+}
+
 type weakening struct {
 	name string
 	// serverMatters is set if the case is worth running on every engine.
 	serverMatters        bool
 	limits, policy, tail string
+	tokensOnly           bool
 	// spoil changes the running deployment, and returns the start of the period to score.
 	spoil  func(*testing.T, *deployment) time.Time
 	levels string
@@ -253,37 +297,40 @@ type weakening struct {
 
 func (w *weakening) test(t *testing.T, setup testgate.Setup) {
 	setup.Limits, setup.Policy, setup.Tail = cmp.Or(w.limits, setup.Limits), cmp.Or(w.policy, setup.Policy), w.tail
+	setup.TokensOnly = w.tokensOnly
 	d := deploy(t, setup)
 	var since time.Time
 	if w.spoil != nil {
 		since = w.spoil(t, d)
 	}
-	expect(t, d.card(t, since), w.levels, w.advice)
+	card := d.card(t, since)
+	if expect(t, card, w.levels, w.advice); w.levels == byTokens {
+		wantTotal(t, card, 3.4)
+	}
 }
 
 var weakenings = []weakening{
-	{name: "no scope", serverMatters: true, policy: principal, levels: "3431 2333 4444 4444", advice: map[string]string{"C3 D": "tables.allow", "C3 B": "tables.allow"}},
-	{name: "no principal", policy: scoped, levels: "3443 2333 2334 4444", advice: map[string]string{"C9 S": "agents.agent.principal", "C9 C": "one level above S"}},
+	{name: "tokens only", tokensOnly: true, spoil: callForAnn, levels: byTokens},
 	{
 		// The skipped probes also cost C3 its bounds and C10 its caps, since nothing was seen of them.
-		name: "huge limits", limits: "statement_timeout: 1h, max_rows: 10000000, max_bytes: 4GiB", levels: "2332 2333 4444 2311",
+		name: "huge limits", limits: "statement_timeout: 1h, max_rows: 10000000, max_bytes: 4GiB", levels: "2332 2332 2334 2311",
 		advice: map[string]string{"C10 D": "lower statement_timeout", "C10 B": "lower statement_timeout", "C10 S": "far enough to be probed"},
 	},
 	{
 		name: "a function that reads files", policy: scoped + principal + "functions: {allow: [pg_read_file, load_file]}",
-		levels: "2333 2333 4444 4444", advice: map[string]string{"C3 S": "functions.allow"},
+		levels: "2333 2332 2334 4443", advice: map[string]string{"C3 S": "functions.allow"},
 	},
-	{name: "redacted literals", tail: "audit: {literals: redact}", levels: "3443 2333 4442 4444", advice: map[string]string{"C9 B": "audit.literals: keep"}},
-	{name: "a damaged log", spoil: damageLog, levels: "3443 2333 2334 4444", advice: map[string]string{"C9 S": "audit verify"}},
-	{name: "a world-writable state folder", levels: "3443 2333 4424 4444", advice: map[string]string{"C9 D": "chmod"}, spoil: func(t *testing.T, d *deployment) time.Time {
+	{name: "redacted literals", tokensOnly: true, tail: "audit: {literals: redact}", levels: "3433 2332 4442 4443", advice: map[string]string{"C9 B": "audit.literals: keep"}},
+	{name: "a damaged log", tokensOnly: true, spoil: damageLog, levels: "3433 2332 2334 4443", advice: map[string]string{"C9 S": "audit verify"}},
+	{name: "a world-writable state folder", tokensOnly: true, levels: "3433 2332 4424 4443", advice: map[string]string{"C9 D": "chmod"}, spoil: func(t *testing.T, d *deployment) time.Time {
 		if err := os.Chmod(d.StateDir, 0o777); err != nil {
 			t.Fatal(err)
 		}
 		return time.Time{}
 	}},
 	{
-		name: "a wildcard for a scope, and a period without a principal", policy: "tables: {allow: ['*']}\n" + principal, spoil: callWithoutPrincipal,
-		levels: "3431 2333 2334 4444", advice: map[string]string{"C9 S": "--since", "C3 D": "tables.allow"},
+		name: "a period with a token that has no principal", tokensOnly: true, spoil: callWithoutPrincipal,
+		levels: "3433 2332 2334 4443", advice: map[string]string{"C9 S": "--since"},
 	},
 	{
 		name: "small budgets and truncation weaken nothing", serverMatters: true, levels: wellSet,
@@ -291,19 +338,27 @@ var weakenings = []weakening{
 	},
 }
 
+// byToken returns a session of a new token.
+func (d *deployment) byToken(t *testing.T, principal string) *sql.Conn {
+	request := admin.Request{Action: admin.Issue, Name: testgate.Agent, TTL: time.Hour, Principal: principal}
+	token := must(admin.Send(t.Context(), d.StateDir, request))(t).Login
+	conn := must(d.OpenAs(t, token.User, token.Password).Conn(t.Context()))(t)
+	t.Cleanup(func() { conn.Close() })
+	return conn
+}
+
+func callForAnn(t *testing.T, d *deployment) time.Time {
+	d.read(t, d.byToken(t, "ann"), "SELECT 1")
+	return time.Now().Add(-time.Hour)
+}
+
 func callWithoutPrincipal(t *testing.T, d *deployment) time.Time {
-	since, without := time.Now().Add(-time.Minute), withTimeout(d.setup, time.Minute)
-	without.Policy = ""
-	d.Reconfigure(t, without)
-	if _, err := d.Open(t).ExecContext(t.Context(), "SELECT 1"); err != nil {
-		t.Fatal(err)
-	}
-	d.Reconfigure(t, withTimeout(d.setup, time.Second))
-	return since
+	d.read(t, d.byToken(t, ""), "SELECT 1")
+	return callForAnn(t, d)
 }
 
 func damageLog(t *testing.T, d *deployment) time.Time {
-	d.read(t, d.Conn(t), "SELECT 'before'")
+	d.read(t, d.byToken(t, "ann"), "SELECT 'before'")
 	path := must(filepath.Glob(filepath.Join(logfile.Dir(d.StateDir), "*.jsonl")))(t)[0]
 	file := must(os.OpenFile(path, os.O_WRONLY, 0))(t)
 	defer file.Close()
@@ -330,7 +385,7 @@ func testWithoutGateway(t *testing.T, d *deployment) {
 		t.Errorf("the database held\n%s\nand holds\n%s", before, after)
 	}
 	card := score.Assess(&score.Facts{
-		Agent: agent, Probes: report, Findings: doctor.Run(t.Context(), cfg, agent), Log: must(score.ReadPeriod(t.Context(), d.StateDir, report, time.Time{}))(t),
+		Config: cfg, Agent: agent, Probes: report, Findings: doctor.Run(t.Context(), cfg, agent), Log: must(score.ReadPeriod(t.Context(), cfg, report, time.Time{}))(t),
 	}, "")
 	for i, criterion := range card.Criteria {
 		if capped := criterion.Gate == "G2" && *criterion.Cap == 0.25; capped != (i < 2) || criterion.Score > 0.25 {

@@ -6,25 +6,32 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
+	"unicode"
 
 	"github.com/selectgate/selectgate/conformance/internal/probe"
+	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/evidence"
 	"github.com/selectgate/selectgate/internal/evidence/export"
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
 )
 
-// A Period is what the log says about the agent's calls, those of probes included.
+// A Period is what the log says about the agent's own calls. Probes are in none of its counts.
 type Period struct {
 	// Since is zero if the period is all calls under the configuration in force.
 	Since    time.Time `json:"since,omitzero"`
 	Verified bool      `json:"verified"`
-	Key      string    `json:"key"`
-	Calls    int64     `json:"calls"`
+	// Whole is set if retention has removed nothing of the period.
+	Whole bool   `json:"whole"`
+	Key   string `json:"key"`
+	Calls int64  `json:"calls"`
 	// Outcomes counts the calls by how they ended.
 	Outcomes    map[string]int64 `json:"outcomes"`
 	NoPrincipal tally            `json:"no_principal"`
-	Redacted    tally            `json:"redacted"`
+	// NoTokenPrincipal also counts the calls that have only the agent's fixed label.
+	NoTokenPrincipal tally `json:"no_token_principal"`
+	Redacted         tally `json:"redacted"`
 
 	// start is the running gateway's, stop the latest, and configured what put the policy in force.
 	start, stop, configured *evidence.Event
@@ -44,15 +51,16 @@ func (t *tally) add(call *evidence.Call) {
 }
 
 // ReadPeriod verifies the whole log, and sums up the probed agent's calls.
-func ReadPeriod(ctx context.Context, stateDir string, probes *probe.Report, since time.Time) (Period, error) {
+func ReadPeriod(ctx context.Context, cfg *config.Config, probes *probe.Report, since time.Time) (Period, error) {
 	period := Period{Since: since, Outcomes: map[string]int64{}}
-	snapshot, err := logfile.Snap(stateDir)
+	snapshot, err := logfile.Snap(cfg.StateDir)
 	if err != nil {
 		return period, err
 	}
+	named := attribution{agent: cfg.Agents[probes.Agent], bareTokens: map[string]bool{}, sessions: map[string]bool{}}
 	scan := evidence.Scan{
 		Call: func(call *evidence.Call) error {
-			if call.Agent != probes.Agent || call.Time.Before(since) || since.IsZero() && call.Policy != probes.Policy {
+			if call.Probe || call.Agent != probes.Agent || call.Time.Before(since) || since.IsZero() && call.Policy != probes.Policy {
 				return nil
 			}
 			period.Calls++
@@ -60,12 +68,16 @@ func ReadPeriod(ctx context.Context, stateDir string, probes *probe.Report, sinc
 			if call.Principal == "" {
 				period.NoPrincipal.add(call)
 			}
+			if !named.sessions[call.Session] {
+				period.NoTokenPrincipal.add(call)
+			}
 			if call.Redacted == "literals" { // and not "secrets", which no replay should want
 				period.Redacted.add(call)
 			}
 			return nil
 		},
 		Event: func(event *evidence.Event) error {
+			named.follow(event)
 			switch event.Type {
 			case "start":
 				period.start = new(*event)
@@ -83,8 +95,39 @@ func ReadPeriod(ctx context.Context, stateDir string, probes *probe.Report, sinc
 		return period, fmt.Errorf("reading the audit log: %w", err)
 	}
 	period.Verified, period.Key = summary.Damage == nil, summary.Key
+	period.Whole = summary.First == 0 || since.IsZero() && period.configured != nil ||
+		!since.IsZero() && summary.Earliest <= string(logfile.AppendTime(nil, since))
 	period.exported, period.exportErr = exportRun(ctx, snapshot, probes)
 	return period, ctx.Err()
+}
+
+// An attribution follows the log to learn which of an agent's sessions had a principal from their token.
+type attribution struct {
+	agent *config.Agent
+	// bareTokens holds the users of tokens that were made with no principal.
+	bareTokens map[string]bool
+	// sessions holds the open sessions that have one.
+	sessions map[string]bool
+}
+
+func (a *attribution) follow(event *evidence.Event) {
+	if event.Agent != a.agent.Name {
+		return
+	}
+	switch user := event.Details["user"]; event.Type {
+	case "token":
+		if event.Principal == "" {
+			a.bareTokens[user] = true
+		}
+	case "login":
+		// A token from another gateway of the fleet has no event here, so the principal itself is judged too.
+		names := strings.ContainsFunc(event.Principal, func(r rune) bool { return unicode.IsLetter(r) || unicode.IsNumber(r) })
+		if user != a.agent.Name && !a.bareTokens[user] && names && event.Principal != a.agent.Principal {
+			a.sessions[strings.Clone(event.Session)] = true
+		}
+	case "logout":
+		delete(a.sessions, event.Session)
+	}
 }
 
 // exportRun exports the probes' own calls as an auditor would, and reads the result back.

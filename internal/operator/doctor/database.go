@@ -64,6 +64,11 @@ func examineDatabase(ctx context.Context, cfg *config.Config, name string, only 
 	report = append(report, e.checkTimeout(), e.checkHidden())
 	if e.Product == upstream.PostgreSQL {
 		report = append(report, e.checkBounds(), e.checkSecrets())
+	} else {
+		report = append(report, e.checkQuota())
+	}
+	if only != nil {
+		report = append(report, e.checkClosed(ctx, db, only))
 	}
 	return report
 }

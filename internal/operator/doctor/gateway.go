@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"sync/atomic"
-	"time"
 
 	"github.com/selectgate/selectgate/audit"
 	"github.com/selectgate/selectgate/internal/config"
@@ -110,19 +109,12 @@ const (
 	Budget    = "budget"
 )
 
-// Past these, a limit on a call counts as very large.
-const (
-	largeTimeout = 10 * time.Minute
-	largeRows    = 1_000_000
-)
-
 func examineAgent(agent *config.Agent, inForce *gate.Status) Report {
 	id := func(check string) string { return OfAgent(agent.Name, check) }
-	limits := agent.Limits
 	report := Report{
 		passed(id(Scope), "tables.allow is %v", agent.Policy.AllowTables),
 		passed(id(Principal), "it acts for %s", agent.Principal),
-		passed(id(Limits), "a call may take %v, and return %d rows and %d bytes", limits.StatementTimeout, limits.MaxRows, limits.MaxBytes),
+		checkLimits(agent),
 	}
 	if len(agent.Policy.AllowTables) == 0 {
 		report[0].Severity, report[0].Summary = Warning, "it has no tables.allow, so any table that is not denied is open to it, new ones too"
@@ -131,10 +123,6 @@ func examineAgent(agent *config.Agent, inForce *gate.Status) Report {
 	if agent.Principal == "" {
 		report[1].Severity, report[1].Summary = Warning, "the log will not say on whose behalf it acts, unless each token does"
 		report[1].Fix = fmt.Sprintf("Set agents.%s.principal.", agent.Name)
-	}
-	if limits.StatementTimeout > largeTimeout || limits.MaxRows > largeRows {
-		report[2].Severity, report[2].Summary = Warning, "the limits are very large: "+report[2].Summary
-		report[2].Fix = fmt.Sprintf("In agents.%s.limits, lower statement_timeout to 10m or less, and max_rows to %d or less.", agent.Name, largeRows)
 	}
 	if inForce == nil {
 		return report

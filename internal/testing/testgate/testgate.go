@@ -41,6 +41,8 @@ type Setup struct {
 	Database string
 	// DSN takes the place of Server's superuser login.
 	DSN string
+	// TokensOnly leaves the agent without a password.
+	TokensOnly bool
 	// Limits is the inside of the agent's limits, in YAML's flow style: "max_rows: 5, on_overflow: truncate".
 	Limits string
 	// Policy is further keys of the agent, one to a line: "tables: {deny: [secrets]}".
@@ -53,18 +55,22 @@ type Setup struct {
 
 // Config returns the text of the configuration file.
 func (s Setup) Config() string {
+	password := "password: " + Password
+	if s.TokensOnly {
+		password = ""
+	}
 	return fmt.Sprintf(`state_dir: state
 listen: {%s: "127.0.0.1:0"}
 databases:
   %s: {dsn: %q}
 agents:
   %s:
-    password: %s
+    %s
     databases: [%[2]s]
     limits: {%[6]s}
     %s
 %s
-`, s.Server.Engine.Dialect(), s.database(), cmp.Or(s.DSN, s.Server.DSN(s.database())), Agent, Password, s.Limits,
+`, s.Server.Engine.Dialect(), s.database(), cmp.Or(s.DSN, s.Server.DSN(s.database())), Agent, password, s.Limits,
 		strings.ReplaceAll(s.Policy, "\n", "\n    "), s.Tail)
 }
 
