@@ -17,6 +17,11 @@ const callOverhead = 640
 
 // Size bounds the bytes that the call adds to the log, apart from the text of its outcome's error.
 func (i *Intent) Size() int64 {
+	if i.Keep > 0 && i.Rule != "" {
+		cut := *i
+		cut.SQL, cut.Params, cut.Keep = i.SQL[:min(len(i.SQL), i.Keep)], nil, 0
+		return cut.Size()
+	}
 	size := callOverhead + 2*len(i.Call)
 	for _, text := range [...]string{
 		i.Session, i.Agent, i.Principal, i.Client, i.Application, i.Database, i.Dialect,
@@ -78,6 +83,14 @@ func (i *Intent) redact(literals bool) (removed string) {
 		return ""
 	}
 	values := i.values()
+	if i.Keep > 0 && i.Rule != "" {
+		var secret bool
+		i.SQL, secret = redact.Start(values, i.Keep, literals)
+		i.Params, values.Params, values.SQL = nil, nil, i.SQL
+		if secret && !literals {
+			return "secrets"
+		}
+	}
 	if literals {
 		i.SQL, i.Error = redact.Literals(values)
 		removed = "literals"

@@ -29,7 +29,10 @@ type Intent struct {
 	Prepare bool
 	// SQL is the client's text, exactly; it need not be UTF-8.
 	SQL string
-	// Omitted counts the bytes of an oversized message that SQL leaves out.
+	// Keep, if not zero, cuts a refused call's SQL to so many bytes and drops its Params, once secrets
+	// have been looked for in all of them.
+	Keep int
+	// Omitted counts the bytes of the client's message that are not stored.
 	Omitted     int64
 	Params      []Param
 	Fingerprint string

@@ -1,7 +1,7 @@
 package classify
 
 // Traits are what a MySQL session must know of a statement to keep the server's memory of the last
-// one intact, and to ask for a cost. On PostgreSQL they are all zero.
+// one intact, and to ask for a cost. On PostgreSQL only CallsAllowed is used.
 type Traits struct {
 	// Scans is set if the statement's Plan has rows to go through: a FROM other than DUAL, or a TABLE.
 	Scans bool

@@ -118,6 +118,8 @@ type Setting struct {
 	Name string
 	// Values is the new value in UTF-8: one item, or for search_path one per schema, unquoted.
 	Values []string
+	// Spelling, if not nil, is a search_path as set_config or a startup packet gave it. The server keeps that as it is.
+	Spelling *string
 	// Timeout is the value of a setting that is a time limit. Zero asks for no limit of the client's own.
 	Timeout time.Duration
 	// Param, if not zero, is the number of the parameter that will bring the value.

@@ -56,6 +56,7 @@ func (j *judge) call(n syntax.Node) {
 		if !j.allows(f) {
 			j.refuseFunction(n, "function", f)
 		}
+		j.query.callsAllowed = j.query.callsAllowed || objection(f) != ""
 		j.query.otherRows = j.query.otherRows || !fromCatalog(f, n.Field("args"))
 		j.checkTableArguments(n, f)
 	}

@@ -16,6 +16,9 @@ func (j *judge) set(n syntax.Node) classify.Statement {
 	switch kind := n.Text("kind"); {
 	case kind == "VAR_SET_VALUE":
 		statement.Settings = j.assign(name, j.valueOf(name, n.Field("args")), local)
+		for i := range statement.Settings {
+			statement.Settings[i].Spelling = nil // SET has its own
+		}
 	case kind == "VAR_SET_DEFAULT":
 		statement.Settings = j.reset(name, local)
 	case kind == "VAR_RESET":

@@ -102,6 +102,9 @@ func checkValue(setting *classify.Setting, kind settingKind) (wanted string) {
 		wanted = "milliseconds, or a number with a unit such as '30s'"
 	case schemaList:
 		setting.Values, ok = splitNames(value, ',')
+		if !strings.ContainsFunc(value, func(r rune) bool { return r < ' ' || r > '~' }) { // which every server splits as we do
+			setting.Spelling = &value
+		}
 		if ok = ok && len(setting.Values) <= maxSchemas; len(setting.Values) == 0 {
 			setting.Values = []string{""}
 		}

@@ -30,7 +30,7 @@ func (j *judge) statement(raw syntax.Node) classify.Statement {
 	for i, reference := range statement.References {
 		statement.References[i].Start, statement.References[i].End = j.source.sentOffset(reference.Start), j.source.sentOffset(reference.End)
 	}
-	statement.Name = strings.Clone(statement.Name)
+	statement.Name, statement.Traits.CallsAllowed = strings.Clone(statement.Name), j.query.callsAllowed
 	statement.CatalogOnly = statement.CatalogOnly || j.query.readsCatalog && !j.query.otherRows
 	if statement.Kind != classify.Prepare { // its parameters come from EXECUTE
 		statement.Params = j.query.params

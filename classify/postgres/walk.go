@@ -14,6 +14,8 @@ type query struct {
 	params int
 	// readsCatalog and otherRows say where rows can come from.
 	readsCatalog, otherRows bool
+	// callsAllowed is set by a function that only functions.allow admits.
+	callsAllowed bool
 	// ctes holds, by name, the common table expressions in scope, innermost last.
 	ctes map[string][]syntax.Node
 	// items are the statement's FROM items, and suspects its fields that share a refused function's name.

@@ -69,7 +69,12 @@ func (r *reader) tls(n node) (t TLS) {
 
 func (r *reader) database(n node) dsn.Target {
 	var inline, file node
-	r.section(n, keys{"dsn": func(n node) { inline = n }, "dsn_file": func(n node) { file = n }})
+	var poolSize int64
+	r.section(n, keys{
+		"dsn":      func(n node) { inline = n },
+		"dsn_file": func(n node) { file = n },
+		"pool":     func(n node) { r.section(n, keys{"size": bounded(r, &poolSize, count, "10000")}) },
+	})
 	var target dsn.Target
 	var err error
 	switch {
@@ -96,6 +101,7 @@ func (r *reader) database(n node) dsn.Target {
 	if err != nil {
 		r.failf(n, "%v", err)
 	}
+	target.PoolSize = int(poolSize)
 	return target
 }
 

@@ -14,8 +14,8 @@ type alarm struct {
 	at    time.Time // zero unless the timer is running
 }
 
-// ringBy makes sure that ring is called no later than deadline. The caller holds mu.
-func (s *Session) ringBy(deadline time.Time) {
+// setAlarm makes sure that ring is called no later than deadline. The caller holds mu.
+func (s *Session) setAlarm(deadline time.Time) {
 	switch a := &s.alarm; {
 	case a.timer == nil:
 		a.timer, a.at = time.AfterFunc(time.Until(deadline), s.ring), deadline
@@ -33,14 +33,14 @@ func (s *Session) ring() {
 	switch running := s.running; {
 	case running == nil:
 	case time.Now().Before(running.deadline):
-		s.ringBy(running.deadline)
+		s.setAlarm(running.deadline)
 	default:
 		running.stop(upstream.Timeout(running.limit))
 	}
 }
 
-// silence lets go of the timer, which would keep a closed session in memory.
-func (s *Session) silence() {
+// stopAlarm lets go of the timer, which would keep a closed session in memory.
+func (s *Session) stopAlarm() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.alarm.timer != nil {

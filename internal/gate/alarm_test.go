@@ -14,13 +14,13 @@ func TestEachCallIsStoppedAtItsOwnDeadline(t *testing.T) {
 		random := rand.New(rand.NewPCG(8, 0))
 		seconds := func(most int) time.Duration { return time.Duration(random.IntN(most+1)) * time.Second }
 		s := new(Session)
-		defer s.silence()
+		defer s.stopAlarm()
 		for range 2000 {
 			limit, length, began := seconds(30), seconds(20)+time.Millisecond, time.Now()
 			ctx, stop := context.WithCancelCause(t.Context())
 			s.mu.Lock()
 			s.running = &activity{deadline: began.Add(limit), limit: limit, stop: stop}
-			s.ringBy(s.running.deadline)
+			s.setAlarm(s.running.deadline)
 			s.mu.Unlock()
 			select {
 			case <-ctx.Done():

@@ -24,7 +24,7 @@ type request struct {
 	prepare bool
 	// fetches is the result that the client asks more of, if it does.
 	fetches *upstream.Result
-	// classify judges the text in the session's present state. Its error is the catalog's.
+	// classify judges the text in the session's present state. Its error is for the client.
 	classify func(context.Context, *classify.Policy) (*classify.Verdict, error)
 	// run does the work, and returns the error for the client.
 	run func(*upstream.Run) error
@@ -40,35 +40,41 @@ type call struct {
 	meter    upstream.Meter
 	// spent is the time taken by the call's earlier runs.
 	spent time.Duration
+
+	// These belong to the present run. ctx ends when it must stop.
+	ctx  context.Context
+	stop context.CancelCauseFunc
+	// placed is set while the call is among the agent's max_running.
+	placed bool
+	// waited is the time that it has stood in a queue, which is not charged to the agent.
+	waited time.Duration
 }
 
-// call takes hold of the session's connection and puts a request through the pipeline.
+// call locks the session and puts a request through the pipeline.
 func (s *Session) call(req *request) error {
-	s.busy.Lock()
-	defer s.settle()
+	s.lock()
+	defer s.unlock()
 	return s.pipeline(req)
 }
 
 // pipeline is the life of a call. It returns nil, a *classify.Refusal, ErrCancelled, ErrClientGone or
-// the database's own error. The caller holds busy.
+// the database's own error. The caller has locked the session.
 func (s *Session) pipeline(req *request) error {
-	c, ctx, stop := s.begin(req)
-	defer s.finish(stop)
-	// A prepare that describes an open portal must not become the record of its later rows.
+	c := s.begin(req)
+	defer s.finish(c.stop)
+	defer limits{s}.leavePlace(c)
+	// A client can ask for the description of a portal that is open. That call ends at once: the
+	// portal's later rows belong to the call that ran it.
 	canLast := !req.prepare || c.recorded
 
-	refusal := s.bound(req)
+	refusal := s.turnAway(c, req)
 	if refusal == nil {
-		refusal = s.classify(ctx, c, req)
-	}
-	slot, refusal := s.admit(ctx, c, req, refusal)
-	if slot {
-		defer s.account.Release()
+		refusal = s.admit(c, req, s.classify(c, req))
 	}
 	if refusal = s.record(c, req, refusal); refusal != nil {
 		return c.sign(refusal)
 	}
-	suspended, err := s.run(ctx, stop, c, req) // counts as it goes, through c.meter
+	suspended, err := s.run(c, req) // counts as it goes, through c.meter
 	if err == nil && suspended != nil && canLast {
 		s.suspended[suspended] = c
 		return nil
@@ -77,13 +83,13 @@ func (s *Session) pipeline(req *request) error {
 }
 
 // begin brings the session up to date and starts the call's clock. From here on the call can be
-// stopped, so a halt either stops it or is seen by admit.
-func (s *Session) begin(req *request) (*call, context.Context, context.CancelCauseFunc) {
+// stopped, so a halt either stops it or is seen by turnAway.
+func (s *Session) begin(req *request) *call {
 	regime := s.gate.inForce.Load()
-	if refusal := s.standing(regime); refusal != nil {
+	if refusal := s.checkLogin(regime); refusal != nil {
 		s.end(refusal)
 	} else {
-		s.adopt(regime)
+		s.useConfig(regime)
 	}
 	if tx := s.connection.Transaction(); !tx.Began.IsZero() && s.transactionTimeLeft(tx) <= 0 {
 		s.release()
@@ -94,60 +100,67 @@ func (s *Session) begin(req *request) (*call, context.Context, context.CancelCau
 	if c == nil {
 		c = &call{id: audit.NewID()}
 	}
+	s.current = c
 	c.meter.Limits, c.meter.Take = &s.agent.Limits, s.account.Take
+	c.ctx, c.stop = context.WithCancelCause(s.ctx)
 
-	ctx, stop := context.WithCancelCause(s.ctx)
 	now, limit := time.Now(), s.agent.Limits.StatementTimeout
-	running := &activity{call: c.id, sql: req.sql, since: now, deadline: now.Add(limit - c.spent), limit: limit, ctx: ctx, stop: stop}
+	running := &activity{call: c.id, sql: req.sql, since: now, deadline: now.Add(limit - c.spent), limit: limit, ctx: c.ctx, stop: c.stop}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.running, s.connected = running, true
-	s.ringBy(running.deadline)
+	s.setAlarm(running.deadline)
 	s.calls++
-	return c, ctx, stop
+	return c
 }
 
 // finish takes the call out of the sight of those who could stop it.
 func (s *Session) finish(stop context.CancelCauseFunc) {
+	s.current = nil
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.running.hurried && s.ctx.Err() == nil {
+	if s.running.writeDeadline && s.ctx.Err() == nil {
 		_ = s.socket.SetWriteDeadline(time.Time{}) // a closed socket has no deadline to lift
 	}
 	s.running = nil
 	stop(nil)
 }
 
-func (s *Session) bound(req *request) *classify.Refusal {
-	if limit := s.agent.Limits.MaxStatementBytes; req.size > limit {
-		return classify.Refuse(classify.RuleSize, "the statement and its parameters have %d bytes and the limit is %d; send less at a time", req.size, limit)
+// turnAway refuses an agent that may make no call now, before its text has cost a parse. A short text
+// gets further on a spent budget, since it may be a COMMIT or a ROLLBACK.
+func (s *Session) turnAway(c *call, req *request) *classify.Refusal {
+	if s.ctx.Err() != nil {
+		return stopped(context.Cause(s.ctx))
+	}
+	if refusal := s.gate.halts.refusal(s.actor.Agent); refusal != nil {
+		return refusal
+	}
+	if req.size > maxFreeBytes && !c.recorded {
+		return s.account.Check()
 	}
 	return nil
 }
 
-func (s *Session) classify(ctx context.Context, c *call, req *request) *classify.Refusal {
-	verdict, err := req.classify(ctx, s.agent.Policy)
+func (s *Session) classify(c *call, req *request) *classify.Refusal {
+	if refusal := (limits{s}).checkSize(req.size); refusal != nil {
+		return refusal
+	}
+	verdict, err := req.classify(c.ctx, s.agent.Policy)
 	if err != nil {
-		if ctx.Err() != nil {
-			return stopped(ctx)
-		}
-		return upstream.Unreachable
+		return stopped(err)
 	}
 	c.verdict = verdict
 	return verdict.Refusal
 }
 
-// admit asks whether the agent may make a call now, and waits for its turn. An answer of no comes
-// before the refusal that the call has earned so far, since no other statement would fare better.
-func (s *Session) admit(ctx context.Context, c *call, req *request, earned *classify.Refusal) (slot bool, _ *classify.Refusal) {
-	if s.ctx.Err() != nil {
-		return false, stopped(s.ctx)
-	}
-	if refusal := s.gate.halts.refusal(s.actor.Agent); refusal != nil {
-		return false, refusal
+// admit counts the call against the agent's rate, and waits for its turn. An answer of no comes before
+// the refusal that the call has earned so far, since no other statement would fare better.
+func (s *Session) admit(c *call, req *request, earned *classify.Refusal) *classify.Refusal {
+	if refusal := s.turnAway(c, req); refusal != nil { // the parse may have taken long
+		return refusal
 	}
 	if earned == nil && c.free(req) {
-		return false, nil
+		return nil
 	}
 	check := s.account.Admit
 	if req.prepare {
@@ -155,34 +168,27 @@ func (s *Session) admit(ctx context.Context, c *call, req *request, earned *clas
 	}
 	if !c.recorded { // a further fetch was admitted with its first, and is still metered
 		if refusal := check(); refusal != nil {
-			return false, refusal
+			return refusal
 		}
 	}
 	if earned != nil {
-		if earned.Rule != classify.RuleUpstream { // an outage is not the agent's doing
+		if earned.Rule != classify.RuleUpstream && earned.Rule != classify.RuleRate { // an outage or a queue is not the agent's doing
 			s.account.Refused()
 		}
-		return false, earned
+		return earned
 	}
-	if ctx.Err() != nil {
-		return false, stopped(ctx)
+	if c.ctx.Err() != nil {
+		return stopped(context.Cause(c.ctx))
 	}
-	if s.account.Acquire(ctx) {
-		return true, nil
-	}
-	if refusal, ok := errors.AsType[*classify.Refusal](context.Cause(ctx)); ok && refusal.Rule == classify.RuleTimeout {
-		return false, classify.Refuse(classify.RuleRate,
-			"this agent has %d calls running (max_running) and none ended in time; retry when one has", s.agent.Limits.MaxRunning)
-	}
-	return false, stopped(ctx)
+	return limits{s}.takePlace(c)
 }
 
 // stopped says why a call was stopped before it could run.
-func stopped(ctx context.Context) *classify.Refusal {
-	if refusal, ok := errors.AsType[*classify.Refusal](context.Cause(ctx)); ok {
+func stopped(cause error) *classify.Refusal {
+	if refusal, ok := errors.AsType[*classify.Refusal](cause); ok {
 		return refusal
 	}
-	return classify.Refuse(classify.RuleTimeout, "%v before it could run", context.Cause(ctx))
+	return classify.Refuse(classify.RuleTimeout, "%v before it could run", cause)
 }
 
 // maxFreeBytes is room for any ping or ROLLBACK that a driver sends, with a comment.
@@ -201,16 +207,17 @@ func (c *call) free(req *request) bool {
 	})
 }
 
-func (s *Session) run(ctx context.Context, stop context.CancelCauseFunc, c *call, req *request) (*upstream.Result, error) {
+func (s *Session) run(c *call, req *request) (*upstream.Result, error) {
 	run := upstream.Run{
-		Context: ctx, Stop: stop, Receipt: c.receipt, Verdict: c.verdict,
-		Policy: s.agent.Policy, Limits: &s.agent.Limits, Meter: &c.meter,
+		Context: c.ctx, Stop: c.stop, Receipt: c.receipt, Verdict: c.verdict, Policy: s.agent.Policy, Gate: limits{s},
+		Limits: &s.agent.Limits, Meter: &c.meter,
 	}
 	began := time.Now()
+	c.waited = 0
 	err := req.run(&run)
 	took := time.Since(began)
 	c.spent += took
-	s.account.SpendTime(took)
+	s.account.SpendTime(took - c.waited)
 	return run.Suspended, err
 }
 

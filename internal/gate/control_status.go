@@ -97,6 +97,8 @@ type SessionStatus struct {
 	Since         time.Time `json:"since"`
 	Calls         int64     `json:"calls"`
 	InTransaction bool      `json:"in_transaction"`
+	// Link is the server's id for the link that the session holds: its process id or connection id.
+	Link uint64 `json:"link,omitempty"`
 	// Gateway names the member of a fleet that has the session.
 	Gateway string `json:"gateway,omitempty"`
 	// Running is nil between calls.
@@ -130,7 +132,7 @@ func (g *Gate) describe(s *Session) SessionStatus {
 	status := SessionStatus{
 		Session: actor.Session, Agent: actor.Agent, User: s.login.User, Principal: actor.Principal, Client: actor.Client,
 		Application: actor.Application, Database: actor.Database, Dialect: actor.Dialect,
-		Since: s.began.UTC(), Calls: s.calls, InTransaction: !s.releaseAt.IsZero(),
+		Since: s.began.UTC(), Calls: s.calls, InTransaction: !s.releaseAt.IsZero(), Link: s.connection.LinkID(),
 	}
 	if g.fleet != nil {
 		status.Gateway = g.fleet.store.Self().String()

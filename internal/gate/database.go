@@ -19,8 +19,8 @@ type database interface {
 	Close()
 }
 
-// A connection is one session's own link to its database. The pipeline uses it between calls; calls
-// themselves go through the dialect's session type. All methods are called with Session.busy held.
+// A connection is one session's state in its dialect, with its seat at the pool. The pipeline uses it between
+// calls; calls themselves go through the dialect's session type. All methods but LinkID are called with Session.busy held.
 type connection interface {
 	Transaction() upstream.Transaction
 	// Application returns the name that the client has given itself since its login, if any.
@@ -30,6 +30,12 @@ type connection interface {
 	Release() bool
 	// Disconnect closes the link, as if the server had. The next call connects again.
 	Disconnect()
+	// Offer lets the pool have the link until the next call, if the session can do without it.
+	Offer()
+	// Leave ends the session. Its link is cleared for another.
+	Leave()
+	// LinkID returns the server's id for the link that the session holds, or zero.
+	LinkID() uint64
 }
 
 func openDatabase(target dsn.Target, log *zap.Logger) database {

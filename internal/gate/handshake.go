@@ -68,8 +68,8 @@ func (h *Handshake) actor() audit.Actor {
 	return actor
 }
 
-// A connector opens a session's connection to its database.
-type connector func(context.Context, database, *config.Limits) (connection, error)
+// A connector gives a session that is being opened its connection.
+type connector func(context.Context, *Session) (connection, error)
 
 // open ends the handshake, and records how. It returns ErrLogin or a *classify.Refusal, or the
 // database's own complaint about the client's settings.
@@ -113,7 +113,7 @@ func (h *Handshake) admit(ctx context.Context, proved bool) (*Session, error) {
 		database: regime.databases[name], suspended: map[*upstream.Result]*call{},
 	}
 	s.actor.Session, s.actor.Database = audit.NewID(), name
-	s.adopt(regime)
+	s.useConfig(regime)
 	if refusal := s.account.Connect(); refusal != nil {
 		return nil, refusal
 	}

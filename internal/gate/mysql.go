@@ -11,7 +11,6 @@ import (
 
 	"github.com/selectgate/selectgate/audit"
 	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/config/dsn"
 	"github.com/selectgate/selectgate/internal/mysql"
 	"github.com/selectgate/selectgate/internal/mysql/proto"
@@ -55,8 +54,8 @@ type MySQLSession struct {
 func (h *Handshake) OpenMySQL(ctx context.Context, proved bool, options MySQLOptions) (*MySQLSession, error) {
 	s := &MySQLSession{}
 	var err error
-	s.Session, err = h.open(ctx, proved, func(ctx context.Context, db database, _ *config.Limits) (connection, error) {
-		server, ok := db.(*mysql.Database)
+	s.Session, err = h.open(ctx, proved, func(ctx context.Context, opening *Session) (connection, error) {
+		server, ok := opening.database.(*mysql.Database)
 		if !ok {
 			return nil, upstream.Unreachable
 		}
@@ -202,15 +201,15 @@ func (s *MySQLSession) Fetch(statement *MySQLStatement, rows uint32, out *proto.
 
 // CloseCursor serves COM_STMT_RESET.
 func (s *MySQLSession) CloseCursor(statement *MySQLStatement) {
-	s.busy.Lock()
-	defer s.settle()
+	s.lock()
+	defer s.unlock()
 	s.conn.CloseCursor(statement)
 }
 
 // CloseStatement serves COM_STMT_CLOSE.
 func (s *MySQLSession) CloseStatement(statement *MySQLStatement) {
-	s.busy.Lock()
-	defer s.settle()
+	s.lock()
+	defer s.unlock()
 	s.conn.Close(statement)
 }
 

@@ -41,7 +41,7 @@ func (g *Gate) startPatrol() (stop func()) {
 func (g *Gate) patrol() {
 	regime, now := g.inForce.Load(), time.Now()
 	for _, s := range g.allSessions() {
-		if refusal := s.standing(regime); refusal != nil {
+		if refusal := s.checkLogin(regime); refusal != nil {
 			s.end(refusal)
 		}
 		s.inspect(now)
@@ -55,15 +55,15 @@ func (s *Session) inspect(now time.Time) {
 	switch running := s.running; {
 	case running == nil && halt != nil && s.connected:
 		// A halted agent keeps its sessions, but nothing on the server.
-		s.connected = !s.aside(s.connection.Disconnect)
+		s.connected = !s.inBackground(s.connection.Disconnect)
 	case running == nil && !s.releaseAt.IsZero() && now.After(s.releaseAt):
-		s.aside(s.release)
+		s.inBackground(s.release)
 	case running == nil:
 	case running.ctx.Err() != nil:
 		// The call may be stuck writing to a client that has stopped reading.
-		if !running.hurried {
-			running.hurried = true
-			_ = s.socket.SetWriteDeadline(now.Add(lastWords)) // a closed socket holds no writer
+		if !running.writeDeadline {
+			running.writeDeadline = true
+			_ = s.socket.SetWriteDeadline(now.Add(deliveryTime)) // a closed socket holds no writer
 		}
 	case halt != nil:
 		running.stop(halt)
@@ -72,13 +72,13 @@ func (s *Session) inspect(now time.Time) {
 	}
 }
 
-// aside does work on the session's connection in the background, unless the connection is in use.
-func (s *Session) aside(work func()) (started bool) {
+// inBackground does work on the session's connection, unless the connection is in use.
+func (s *Session) inBackground(work func()) (started bool) {
 	if !s.busy.TryLock() {
 		return false
 	}
 	go func() {
-		defer s.settle()
+		defer s.unlock()
 		work()
 	}()
 	return true

@@ -7,7 +7,6 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	pgclassify "github.com/selectgate/selectgate/classify/postgres"
-	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/config/dsn"
 	"github.com/selectgate/selectgate/internal/postgres"
 	"github.com/selectgate/selectgate/internal/postgres/proto"
@@ -16,22 +15,20 @@ import (
 
 func openPostgres(target dsn.Target, log *zap.Logger) database { return postgres.Open(target, log) }
 
-// A PostgresSession puts the PostgreSQL protocol's requests into the pipeline. Answers are written
-// to the Writer that it was opened with; errors are returned, for the front to write.
+// A PostgresSession puts the PostgreSQL protocol's requests into the pipeline. Answers go to the
+// front that it was opened with; errors are returned, for that to write.
 type PostgresSession struct {
 	*Session
+	db   *postgres.Database
 	conn *postgres.Conn
-	out  *proto.Writer
+	out  *postgresResults
 }
 
-// A StartupSetting is a setting from the client's startup packet, as the client wrote it.
-type StartupSetting struct{ Name, Value string }
-
 // OpenPostgres ends the handshake. proved says whether the client has shown that it knows the password.
-func (h *Handshake) OpenPostgres(ctx context.Context, proved bool, startup []StartupSetting, out *proto.Writer) (*PostgresSession, error) {
-	s := &PostgresSession{out: out}
+func (h *Handshake) OpenPostgres(ctx context.Context, proved bool, startup []proto.Setting, front proto.Front) (*PostgresSession, error) {
+	s := new(PostgresSession)
 	var err error
-	s.Session, err = h.open(ctx, proved, func(ctx context.Context, db database, limits *config.Limits) (connection, error) {
+	s.Session, err = h.open(ctx, proved, func(ctx context.Context, opening *Session) (connection, error) {
 		var settings []classify.Setting
 		for _, asked := range startup {
 			setting, ignored, refusal := pgclassify.Setting(asked.Name, asked.Value)
@@ -42,17 +39,18 @@ func (h *Handshake) OpenPostgres(ctx context.Context, proved bool, startup []Sta
 				settings = append(settings, setting)
 			}
 		}
-		server, ok := db.(*postgres.Database)
-		if !ok {
+		var ok bool
+		if s.db, ok = opening.database.(*postgres.Database); !ok {
 			return nil, upstream.Unreachable
 		}
 		var err error
-		s.conn, err = server.Connect(ctx, settings, limits)
+		s.conn, err = s.db.Connect(ctx, opening.Agent(), settings, serverTimeouts(&opening.agent.Limits))
 		return s.conn, err
 	})
 	if err != nil {
 		return nil, err
 	}
+	s.out = &postgresResults{Front: front, session: s}
 	return s, nil
 }
 
@@ -61,7 +59,7 @@ func (s *PostgresSession) Query(sql string) error {
 	return s.call(&request{
 		sql: sql, size: int64(len(sql)),
 		classify: func(ctx context.Context, policy *classify.Policy) (*classify.Verdict, error) {
-			return s.conn.JudgeQuery(ctx, sql, policy)
+			return s.conn.JudgeQuery(sql, s.db.Judge(ctx, policy))
 		},
 		run: func(run *upstream.Run) error { return s.conn.RunQuery(run, sql, s.out) },
 	})
@@ -69,23 +67,21 @@ func (s *PostgresSession) Query(sql string) error {
 
 // Step makes, or goes on with, the call of a step of the extended protocol.
 func (s *PostgresSession) Step(messages *proto.Step) error {
-	var step *postgres.Step
-	req := &request{
-		prepare: !messages.Bind && !messages.Execute,
-		classify: func(ctx context.Context, policy *classify.Policy) (*classify.Verdict, error) {
-			return s.conn.JudgeStep(ctx, step, policy)
-		},
-		run: func(run *upstream.Run) error { return s.conn.RunStep(run, step, s.out) },
-	}
-	// One hold of the connection, so that the patrol cannot release what the step has found.
-	s.busy.Lock()
-	defer s.settle()
+	// The session stays locked from here, so that the patrol cannot release what the step has found.
+	s.lock()
+	defer s.unlock()
 	step, err := s.conn.Resolve(messages)
 	if err != nil {
 		return err
 	}
-	req.sql, req.params, req.fetches = step.SQL(), step.Params(), step.Fetches()
-	req.size = int64(len(req.sql))
+	req := &request{
+		sql: step.SQL(), params: step.Params(), size: int64(len(step.SQL())),
+		prepare: !messages.Bind && !messages.Execute, fetches: step.Fetches(),
+		classify: func(ctx context.Context, policy *classify.Policy) (*classify.Verdict, error) {
+			return s.conn.JudgeStep(step, s.db.Judge(ctx, policy))
+		},
+		run: func(run *upstream.Run) error { return s.conn.RunStep(run, step, s.out) },
+	}
 	for _, value := range messages.Values {
 		req.size += int64(len(value))
 	}
@@ -100,23 +96,23 @@ func (s *PostgresSession) Refuse(start string, size int64, reason *classify.Refu
 
 // CloseStatement closes a prepared statement.
 func (s *PostgresSession) CloseStatement(name string) {
-	s.busy.Lock()
-	defer s.settle()
+	s.lock()
+	defer s.unlock()
 	s.conn.CloseStatement(name)
 }
 
 // ClosePortal closes a portal.
 func (s *PostgresSession) ClosePortal(name string) {
-	s.busy.Lock()
-	defer s.settle()
+	s.lock()
+	defer s.unlock()
 	s.conn.ClosePortal(name)
 }
 
 // Sync ends a series of requests, of which the last may have failed. It returns the parameter statuses
 // that have changed, and the transaction status.
 func (s *PostgresSession) Sync(failed bool) (changed map[string]string, status byte) {
-	s.busy.Lock()
-	defer s.settle()
+	s.lock()
+	defer s.unlock()
 	status = s.conn.Sync(failed)
 	return s.conn.Changed(), status
 }
@@ -126,4 +122,51 @@ func (s *PostgresSession) Encoding() string {
 	s.busy.Lock()
 	defer s.busy.Unlock()
 	return s.conn.Encoding()
+}
+
+// postgresResults counts what a link yields for the running call, and hands it to the front.
+type postgresResults struct {
+	proto.Front
+	session *PostgresSession
+}
+
+func (r *postgresResults) meter() *upstream.Meter { return &r.session.current.meter }
+
+func (r *postgresResults) Admit(result *upstream.Result, row proto.Row) error {
+	switch {
+	case r.Gone():
+		return ErrClientGone
+	case row.Framing:
+		return asError(r.meter().Extra(result, int64(row.Size)))
+	default:
+		return asError(r.meter().Row(result, int64(row.Size)))
+	}
+}
+
+func (r *postgresResults) Notice(result *upstream.Result, notice proto.Reply) error {
+	if refusal := r.meter().Extra(result, int64(len(notice.Body))); refusal != nil {
+		return refusal
+	}
+	r.Reply(notice)
+	return nil
+}
+
+func (r *postgresResults) Failure(failure *proto.Error) error {
+	if refusal := r.meter().Extra(new(upstream.Result), int64(len(failure.Message)+len(failure.Detail))); refusal != nil {
+		return proto.Errorf(failure.Code, "%s", refusal.Error())
+	}
+	return failure
+}
+
+func (r *postgresResults) Truncates(result *upstream.Result) bool { return r.meter().Truncates(result) }
+
+func (r *postgresResults) Truncate(result *upstream.Result) bool {
+	reason := r.meter().Truncate(result)
+	if reason == nil {
+		return false
+	}
+	warning := proto.ErrorOf(r.session.current.sign(reason), r.session.conn.Encoding())
+	warning.Code = "01000"
+	r.Cut(warning)
+	return true
 }

@@ -3,7 +3,6 @@ package gate
 import (
 	"context"
 	"errors"
-	"io"
 	"net"
 	"strings"
 	"testing"
@@ -21,6 +20,14 @@ import (
 
 func TestMain(m *testing.M) { dbtest.Main(m) }
 
+// nobody is a front whose client reads nothing.
+type nobody struct{}
+
+func (nobody) Reply(proto.Reply)       {}
+func (nobody) Row(row proto.Row) error { return row.From.Skip(row.Size) }
+func (nobody) Cut(*proto.Error)        {}
+func (nobody) Gone() bool              { return false }
+
 func openSession(t *testing.T, server *testdb.Server) *PostgresSession {
 	t.Helper()
 	dbtest.Shop(t, server)
@@ -35,7 +42,7 @@ func openSession(t *testing.T, server *testdb.Server) *PostgresSession {
 	}
 	socket, _ := net.Pipe()
 	s, err := g.Hello(Client{Dialect: classify.Postgres, Conn: socket, User: "agent"}).
-		OpenPostgres(t.Context(), true, nil, proto.NewWriter(io.Discard, 1024))
+		OpenPostgres(t.Context(), true, nil, nobody{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -19,8 +19,8 @@ const (
 	eventBytes = 500
 	// maxErrorBytes bounds an error in the log. A database's error can quote any amount of data.
 	maxErrorBytes = 2000
-	// maxOversizedBytes is how much is kept of a statement that is refused for its size.
-	maxOversizedBytes = 4096
+	// maxUnparsedBytes is how much is kept of a statement that is refused before it is parsed.
+	maxUnparsedBytes = 4096
 )
 
 // record puts the call's intent on disk, with its refusal if it has one. It returns nil only if the
@@ -57,9 +57,8 @@ func (s *Session) record(c *call, req *request, refusal *classify.Refusal) (stan
 
 func (s *Session) intent(c *call, req *request, refusal *classify.Refusal) audit.Intent {
 	intent := audit.Intent{Call: c.id, Actor: s.caller(), Prepare: req.prepare, SQL: req.sql, Params: req.params, Policy: s.regime.Hash}
-	if req.partial || req.size > s.agent.Limits.MaxStatementBytes {
-		intent.SQL, intent.Params = req.sql[:min(len(req.sql), maxOversizedBytes)], nil
-		intent.Omitted = req.size - int64(len(intent.SQL))
+	if req.partial || req.size > s.agent.Limits.MaxStatementBytes || c.verdict == nil && req.size > maxUnparsedBytes {
+		intent.Keep, intent.Omitted = maxUnparsedBytes, req.size-int64(min(len(req.sql), maxUnparsedBytes))
 	}
 	if c.verdict != nil {
 		intent.Fingerprint = c.verdict.Fingerprint

@@ -43,6 +43,7 @@ type Session struct {
 	regime     *regime
 	agent      *config.Agent
 	account    *budget.Account
+	current    *call                      // nil between calls
 	suspended  map[*upstream.Result]*call // calls whose result is still being fetched
 
 	// mu is never held for long, so the patrol and the operator can always look in. It guards:
@@ -64,18 +65,18 @@ type activity struct {
 	// deadline is when limit, the statement_timeout, runs out.
 	deadline time.Time
 	limit    time.Duration
-	// hurried is set once the socket has been given a write deadline for this call.
-	hurried bool
+	// writeDeadline is set once the socket has been given a write deadline for this call.
+	writeDeadline bool
 }
 
 // start connects to the database, makes the session known to the gate, and records the login.
 func (s *Session) start(ctx context.Context, connect connector) error {
 	var err error
-	if s.connection, err = connect(ctx, s.database, &s.agent.Limits); err != nil {
+	if s.connection, err = connect(ctx, s); err != nil {
 		return err
 	}
 	s.began, s.connected = time.Now(), true
-	s.ctx, s.cancel = context.WithCancelCause(context.Background())
+	s.ctx, s.cancel = context.WithCancelCause(upstream.WithParser(context.Background(), s.parse))
 	if err = s.gate.addSession(s); err == nil {
 		if err = s.recordEvent("login"); err == nil {
 			return nil
@@ -85,7 +86,7 @@ func (s *Session) start(ctx context.Context, connect connector) error {
 	s.cancel(err)
 	s.busy.Lock()
 	defer s.busy.Unlock()
-	s.connection.Disconnect()
+	s.connection.Leave()
 	return err
 }
 
@@ -117,13 +118,13 @@ func (s *Session) cancelBegunBy(asked time.Time) {
 	}
 }
 
-// Close ends the session and its connection to the database.
+// Close ends the session, and gives its link back.
 func (s *Session) Close() {
 	s.cancel(ErrClientGone)
 	s.busy.Lock()
 	defer s.busy.Unlock()
-	s.silence()
-	s.connection.Disconnect()
+	s.stopAlarm()
+	s.connection.Leave()
 	for _, c := range s.suspended {
 		_ = s.recordOutcome(c, nil) // which returns the error that it is given
 	}
@@ -141,9 +142,9 @@ func (s *Session) stopCall(cause error) {
 	}
 }
 
-// lastWords is how long a client has to take delivery of an error before it counts as gone. It is
+// deliveryTime is how long a client has to take delivery of an error before it counts as gone. It is
 // longer than the server may take to stop, since the error is written after that.
-const lastWords = upstream.Grace + time.Second
+const deliveryTime = upstream.Grace + time.Second
 
 // end stops the running call and wakes the front. Any goroutine may call it.
 func (s *Session) end(reason *classify.Refusal) {
@@ -155,11 +156,11 @@ func (s *Session) end(reason *classify.Refusal) {
 	s.cancel(reason)
 	// These fail only on a closed socket, whose front is awake already.
 	_ = s.socket.SetReadDeadline(time.Now())
-	_ = s.socket.SetWriteDeadline(time.Now().Add(lastWords))
+	_ = s.socket.SetWriteDeadline(time.Now().Add(deliveryTime))
 }
 
-// standing returns why the session may not go on under the regime, or nil if it may.
-func (s *Session) standing(r *regime) *classify.Refusal {
+// checkLogin returns why the session may not go on under a configuration, or nil if it may.
+func (s *Session) checkLogin(r *regime) *classify.Refusal {
 	agent := r.Agents[s.actor.Agent]
 	switch {
 	case agent == nil || !s.gate.logins.Valid(s.login):
@@ -170,8 +171,8 @@ func (s *Session) standing(r *regime) *classify.Refusal {
 	return nil
 }
 
-// adopt brings the session under a regime that has its agent.
-func (s *Session) adopt(r *regime) {
+// useConfig brings the session under a configuration that has its agent.
+func (s *Session) useConfig(r *regime) {
 	if s.regime != r {
 		s.regime, s.agent = r, s.login.Apply(r.Agents[s.actor.Agent])
 		s.account = s.gate.ledger.Account(s.login.Account, s.agent.Limits)
@@ -186,9 +187,12 @@ func (s *Session) caller() audit.Actor {
 	return actor
 }
 
-// settle ends a use of the connection, and lets go of busy. It closes the calls whose results have
-// been closed, and tells the patrol when the open transaction will be overdue.
-func (s *Session) settle() {
+// lock takes the session's connection for a use that may change it.
+func (s *Session) lock() { s.busy.Lock() }
+
+// unlock ends that use. It closes the calls whose results have been closed, offers the link to the
+// pool, and tells the patrol when the open transaction will be overdue.
+func (s *Session) unlock() {
 	defer s.busy.Unlock()
 	for result, c := range s.suspended {
 		if result.Closed {
@@ -196,34 +200,9 @@ func (s *Session) settle() {
 			_ = s.recordOutcome(c, nil) // which returns the error that it is given
 		}
 	}
-	var releaseAt time.Time
-	if tx := s.connection.Transaction(); !tx.Began.IsZero() {
-		idle := upstream.Lower(s.agent.Limits.IdleInTransactionTimeout, tx.IdleLimit)
-		releaseAt = time.Now().Add(min(idle, s.transactionTimeLeft(tx)))
-	}
+	s.connection.Offer()
+	releaseAt := s.releaseTime()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.releaseAt = releaseAt
-}
-
-func (s *Session) transactionTimeLeft(tx upstream.Transaction) time.Duration {
-	return upstream.Lower(s.agent.Limits.MaxTransactionTime, tx.TimeLimit) - time.Since(tx.Began)
-}
-
-// release lets go of an overdue transaction, so that its locks and snapshot hold nobody up. If that
-// cannot be hidden from the client, the session ends. The caller holds busy.
-func (s *Session) release() {
-	tx := s.connection.Transaction()
-	if tx.Began.IsZero() || s.connection.Release() {
-		return
-	}
-	s.connection.Disconnect()
-	const advice = "and cannot be resumed, as it has a snapshot or an open cursor; connect again, and end transactions sooner or use READ COMMITTED"
-	if s.transactionTimeLeft(tx) <= 0 {
-		s.end(classify.Refuse(classify.RuleTimeout, "the transaction was open longer than %v (max_transaction_time) %s",
-			upstream.Lower(s.agent.Limits.MaxTransactionTime, tx.TimeLimit), advice))
-	} else {
-		s.end(classify.Refuse(classify.RuleTimeout, "the transaction was idle longer than %v (idle_in_transaction_timeout) %s",
-			upstream.Lower(s.agent.Limits.IdleInTransactionTimeout, tx.IdleLimit), advice))
-	}
 }

@@ -96,10 +96,10 @@ func (c *Conn) Classify(ctx context.Context, sql string, policy *classify.Policy
 
 func (c *Conn) classify(ctx context.Context, sql string, session classifier.Session, policy *classify.Policy) (*classify.Verdict, error) {
 	verdict, err := c.db.catalog.Classify(ctx, sql, session, policy)
-	if err != nil && ctx.Err() == nil {
-		c.db.log.Warn("reading the catalog", zap.Error(err))
+	if err != nil {
+		return nil, upstream.Unjudged(ctx, err, c.db.log)
 	}
-	return verdict, err
+	return verdict, nil
 }
 
 func (c *Conn) connect(ctx context.Context) error {
@@ -138,7 +138,7 @@ func (c *Conn) own(ctx context.Context, work func(*link) error) error {
 	l := c.link
 	finish := upstream.Stopper{Cancel: func(context.Context) error { return nil }, HangUp: l.close}.Guard(ctx)
 	err := work(l)
-	if usable := finish(); usable && err == nil {
+	if finish() == upstream.Usable && err == nil {
 		return nil
 	}
 	if refusal, ok := errors.AsType[*classify.Refusal](err); ok {
@@ -245,6 +245,15 @@ func (c *Conn) Disconnect() {
 	_ = l.out.Flush()
 	c.lose(nil)
 }
+
+// Offer does nothing, since a link is its session's own.
+func (c *Conn) Offer() {}
+
+// Leave ends the session.
+func (c *Conn) Leave() { c.Disconnect() }
+
+// LinkID returns the server's id for the link, or zero.
+func (c *Conn) LinkID() uint64 { return c.threadID.Load() }
 
 // Application returns the name that the client has given itself since its login, if any.
 func (c *Conn) Application() string { return c.settings.application }

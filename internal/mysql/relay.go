@@ -54,7 +54,7 @@ func (r *relay) rows(l *link) (proto.End, error) {
 			return true, err
 		})
 	}
-	if !finish() {
+	if finish() != upstream.Usable {
 		return end, net.ErrClosed
 	}
 	return end, err

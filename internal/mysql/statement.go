@@ -210,7 +210,7 @@ func (c *Conn) exchange(run *upstream.Run, work func(*link) (proto.End, error)) 
 	}
 	finish := l.stopper.Guard(run.Context)
 	end, err := work(l)
-	if usable := finish(); !usable || broken(err) {
+	if finish() != upstream.Usable || broken(err) {
 		l.stopper.HangUp()
 		c.lose(err)
 		err = upstream.Unreachable

@@ -4,224 +4,175 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
-	"time"
-
-	"github.com/jackc/pgx/v5/pgconn"
-	"go.uber.org/zap"
+	"sync/atomic"
 
 	"github.com/selectgate/selectgate/classify"
-	pgclassify "github.com/selectgate/selectgate/classify/postgres"
-	"github.com/selectgate/selectgate/internal/config"
-	"github.com/selectgate/selectgate/internal/host/socket"
+	"github.com/selectgate/selectgate/internal/postgres/link"
 	"github.com/selectgate/selectgate/internal/postgres/proto"
+	"github.com/selectgate/selectgate/internal/postgres/session"
 	"github.com/selectgate/selectgate/internal/upstream"
+	"github.com/selectgate/selectgate/internal/upstream/pool"
 )
 
-// A Conn is one session's state, and its link to the server when it has one. It is not safe for
-// concurrent use.
+// A Conn is a session with its seat at the pool. Only LinkID may be called at the same time as another method.
 type Conn struct {
+	*session.Session
 	database *Database
-	// link is nil once lost or given up, until the next call connects again.
-	link *link
-	// login describes the session as the server had it before the client set anything.
-	login login
-	// startup holds the settings that the client gave at login, and settings those committed since.
-	startup, settings journal
-	tx                transaction
-	statements        map[string]*statement
-	portals           map[string]*portal
-	// told holds the parameter statuses as the client has them.
-	told map[string]string
-}
-
-// A login holds what RESET returns to, for the settings that the gateway goes by.
-type login struct {
-	user, encoding, searchPath, isolation string
-	timeouts                              timeouts
+	seat     pool.Seat[*link.Link]
+	// link is nil unless the seat holds one. That is while a call runs, and for as long as the session cannot lend it.
+	link   *link.Link
+	linkID atomic.Uint64
 }
 
 // Connect opens a session with the client's startup settings, which the classifier has passed. Its
-// error is upstream.Unreachable, or the server's complaint about one of those settings.
-func (d *Database) Connect(ctx context.Context, startup []classify.Setting, limits *config.Limits) (*Conn, error) {
-	c := &Conn{
-		database: d, startup: startup,
-		statements: map[string]*statement{}, portals: map[string]*portal{}, told: map[string]string{},
+// error is a refusal, or the server's complaint about one of those settings.
+func (d *Database) Connect(ctx context.Context, agent string, startup []classify.Setting, limits upstream.Timeouts) (*Conn, error) {
+	c := &Conn{database: d, seat: pool.Seat[*link.Link]{Pool: &d.pool, Agent: agent, Dial: d.openLink}}
+	key := ""
+	for _, setting := range startup {
+		key += fmt.Sprintf("%q%q", setting.Name, session.Text(setting))
 	}
-	err := c.dial(ctx, limits)
-	const invalidParameterValue = "22023"
-	if refused, ok := errors.AsType[*pgconn.PgError](err); ok && refused.Code == invalidParameterValue {
-		return nil, proto.Errorf(refused.Code, "%s", refused.Message)
+	login, known := d.knownLogin(key)
+	if !known {
+		var err error
+		if login, err = c.confirm(ctx, startup, limits); err != nil {
+			return nil, err
+		}
+		d.keepLogin(key, login)
 	}
-	if err != nil {
-		return nil, c.lose(err)
-	}
+	c.Session = session.New(login)
 	return c, nil
 }
 
-const loginQuery = `SELECT current_user, pg_catalog.current_setting('search_path'),
-  pg_catalog.current_setting('default_transaction_isolation'), pg_catalog.current_setting('lock_timeout')`
-
-func (c *Conn) dial(ctx context.Context, limits *config.Limits) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	pinned := serverTimeouts(limits, c.startup.timeout, 0)
-	params := map[string]string{statementTimeout: milliseconds(pinned.statement), idleTimeout: milliseconds(pinned.idle)}
-	for _, setting := range c.startup {
-		if !isTimeout(setting.Name) {
-			params[setting.Name] = valueOf(setting)
-		}
-	}
-	if c.login.encoding != "" { // connecting again: prepared statements and cached verdicts count on these
-		params[clientEncoding], params[searchPath] = c.login.encoding, c.login.searchPath
-	}
-	conn, err := c.database.dial(ctx, params)
+// confirm has the server accept a client's startup settings. The session is judged by no others.
+func (c *Conn) confirm(ctx context.Context, startup []classify.Setting, limits upstream.Timeouts) (session.Login, error) {
+	l, err := c.seat.Borrow(ctx, nil)
 	if err != nil {
-		return err
+		return session.Login{}, err
 	}
-	defer conn.Close(ctx) //nolint:errcheck // does nothing once the link has taken it over
-	encoding := conn.ParameterStatus(clientEncoding)
-	if _, _, refusal := pgclassify.Setting(clientEncoding, encoding); refusal != nil {
-		if params[clientEncoding] != "" {
-			return refusal
-		}
-		// The client named no encoding, and the database's own is one that the classifier cannot read.
-		c.startup = append(c.startup, classify.Setting{Name: clientEncoding, Values: []string{"UTF8"}})
-		return c.dial(ctx, limits)
+	l.Clear()
+	login := session.NewLogin(l.Defaults, startup)
+	state := login.State(limits)
+	reported, err := l.Try(&session.Trial{Before: state, After: state})
+	login = login.Confirmed(reported)
+	if l.Rollback(); l.Closed() {
+		c.seat.Drop()
 	}
-
-	result := conn.ExecParams(ctx, loginQuery, nil, nil, nil, nil).Read()
-	if result.Err != nil || len(result.Rows) != 1 || len(result.Rows[0]) != 4 {
-		return fmt.Errorf("reading the session's settings: %w", errors.Join(result.Err, errors.New("no answer")))
+	c.seat.Leave()
+	if refused, ok := errors.AsType[*proto.Error](err); ok {
+		err = proto.Errorf(refused.Code, "%s", refused.Message)
 	}
-	column := func(i int) string { return pgclassify.Decode(string(result.Rows[0][i]), encoding) }
-	lock, _, refusal := pgclassify.Setting(lockTimeout, column(3))
-	if refusal != nil {
-		return fmt.Errorf("reading the login's lock_timeout: %w", refusal)
-	}
-	pinned.lock = lock.Timeout
-	c.login = login{user: column(0), encoding: encoding, searchPath: column(1), isolation: column(2), timeouts: pinned}
-	c.link, err = newLink(ctx, conn)
-	return err
+	return login, err
 }
 
-// staleAfter is how long a link may lie unused before it is looked at first. A server that has
-// restarted in the meantime then costs the client no error.
-const staleAfter = 20 * time.Millisecond
-
-// connect makes sure of a link that has the session's committed settings.
-func (c *Conn) connect(run *upstream.Run) error {
-	if c.link != nil && time.Since(c.link.lastUsed) > staleAfter && socket.HungUp(c.link.socket) {
-		c.Disconnect()
+// hold takes back the session's link, if it has one, and lets the session know if that has gone.
+func (c *Conn) hold() {
+	if c.link == nil {
+		c.link, _ = c.seat.Hold()
 	}
-	if c.tx.lost {
-		return errLost
+	switch {
+	case c.link == nil:
+		c.Released() // the link was offered, so nothing went with it
+	case !c.link.Alive():
+		c.Interrupted(c.link.Why())
+		c.drop()
+	}
+}
+
+// borrow makes sure of a link, after hold.
+func (c *Conn) borrow(run *upstream.Run) (err error) {
+	if c.link == nil && run.Context.Err() == nil {
+		if c.link, err = c.seat.Borrow(run.Context, run.Gate.StandAside); err != nil {
+			return err
+		}
+		if c.link.Clear(); c.link.Closed() || c.link.Defaults.User != c.User() { // "$user" in a search path stands for it
+			c.drop()
+			return upstream.Unreachable
+		}
 	}
 	if c.link != nil {
-		return nil
+		c.linkID.Store(uint64(c.link.ID))
 	}
-	if err := c.dial(run.Context, run.Limits); err != nil {
-		if run.Context.Err() != nil {
-			return context.Cause(run.Context)
-		}
-		return c.lose(err)
-	}
-	c.replay(c.settings)
-	return c.housekeep()
+	return context.Cause(run.Context)
 }
 
-// sendOwn sends a batch that holds only the gateway's own statements. It returns the server's
-// refusal of one as a *proto.Error; on any other error the link has been given up.
-func (c *Conn) sendOwn() error {
-	l := c.link
-	l.takeOwed()
-	err := l.socket.SetDeadline(time.Now().Add(patience))
-	if err == nil {
-		err = l.send()
+// follow makes the link and the session agree on whether the server has a transaction.
+func (c *Conn) follow() {
+	if c.link == nil {
+		return
 	}
-	var failure *proto.Error
-	if err == nil {
-		_, failure, err = l.drain()
+	if !c.OnServer() {
+		c.link.Rollback()
 	}
-	if err = errors.Join(err, l.socket.SetDeadline(time.Time{})); err != nil {
-		return c.lose(err)
+	switch {
+	case c.link.Closed():
+		c.Interrupted(c.link.Why())
+		c.drop()
+	case !c.link.InTransaction():
+		c.Released()
 	}
-	if failure != nil {
-		return failure
-	}
-	return nil
 }
 
-// housekeep is sendOwn for statements that have no reason to fail. If one does, the server's state
-// is in doubt, and the link is given up.
-func (c *Conn) housekeep() error {
-	if c.link.owed == 0 {
-		return nil
-	}
-	err := c.sendOwn()
-	if failure, ok := errors.AsType[*proto.Error](err); ok {
-		return c.lose(fmt.Errorf("a statement of the gateway's own failed with SQLSTATE %s", failure.Code))
-	}
-	return err
+func (c *Conn) drop() {
+	c.seat.Drop()
+	c.link = nil
+	c.linkID.Store(0)
 }
 
-// lose gives up the link, logs why, and returns what the client is to be told.
-func (c *Conn) lose(cause error) error {
-	c.database.log.Warn("no connection to the upstream", zap.Error(cause))
-	c.Disconnect()
-	return upstream.Unreachable
+// Offer lets the pool have the link until the next call, if the session can do without it.
+func (c *Conn) Offer() {
+	switch {
+	case c.link == nil || !c.Lendable():
+	case c.link.Tainted():
+		c.Disconnect()
+	default:
+		c.seat.Offer()
+		c.link = nil
+		c.linkID.Store(0)
+	}
+}
+
+// LinkID returns the server's process id for the link that the session holds, or zero.
+func (c *Conn) LinkID() uint64 { return c.linkID.Load() }
+
+// Sync ends a series of statements, of which the last may have failed, and returns the transaction
+// status for the client.
+func (c *Conn) Sync(failed bool) (status byte) {
+	was := c.OnServer()
+	if status = c.Session.Sync(failed); was && !c.OnServer() {
+		c.hold()
+		c.follow()
+	}
+	return status
+}
+
+// Release rolls the server's transaction back, if it can be begun again without the client's knowing.
+func (c *Conn) Release() bool {
+	if !c.Resumable() {
+		return false
+	}
+	c.hold()
+	c.Released()
+	c.follow()
+	return true
 }
 
 // Disconnect closes the link, which rolls back its transaction and frees every lock. A transaction
 // that cannot be begun again unnoticed is lost.
 func (c *Conn) Disconnect() {
-	if c.link == nil {
+	c.hold()
+	c.Interrupted(session.ErrLost)
+	c.drop()
+}
+
+// Leave ends the session. Its link is cleared, and stays open for another.
+func (c *Conn) Leave() {
+	if c.hold(); c.link == nil {
 		return
 	}
-	c.link.close()
+	if c.link.Clear(); c.link.Closed() || c.link.Tainted() {
+		c.seat.Drop()
+	}
+	c.seat.Leave()
 	c.link = nil
-	if !c.tx.began.IsZero() {
-		c.tx.lost = !c.resumable()
-		c.forgetServerTransaction()
-	}
-}
-
-// Application returns the client's application_name.
-func (c *Conn) Application() string { return c.setting(applicationName, "") }
-
-// Encoding returns the client's encoding.
-func (c *Conn) Encoding() string { return c.setting(clientEncoding, c.login.encoding) }
-
-// inStep reports whether the server has the settings that the client should see.
-func (c *Conn) inStep() bool {
-	return c.link != nil && !c.tx.failed && (len(c.tx.settings) == 0 || !c.tx.began.IsZero())
-}
-
-// checkLexing makes sure that the server still reads text as the classifier does. Only a function
-// that no parse tree shows can have changed that.
-func (c *Conn) checkLexing() error {
-	if c.inStep() && (c.link.reported["standard_conforming_strings"] != "on" || c.link.reported[clientEncoding] != c.Encoding()) {
-		return c.lose(errors.New("something on the server changed standard_conforming_strings or client_encoding"))
-	}
-	return nil
-}
-
-// Changed returns the parameter statuses that have changed since it was last called.
-func (c *Conn) Changed() map[string]string {
-	if !c.inStep() || !c.link.changed {
-		return nil
-	}
-	c.link.changed = false
-	changed := map[string]string{}
-	for name, value := range c.link.reported {
-		if told, ok := c.told[name]; !ok || told != value {
-			c.told[name], changed[name] = value, value
-		}
-	}
-	return changed
-}
-
-// milliseconds rounds up, since to the server zero means no limit.
-func milliseconds(d time.Duration) string {
-	return strconv.FormatInt((d + time.Millisecond - 1).Milliseconds(), 10)
 }

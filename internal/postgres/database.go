@@ -1,138 +1,102 @@
 // Package postgres runs a session's calls on a PostgreSQL server, and makes the result look like a
-// direct connection.
-//
-// The gateway owns every transaction. A client's BEGIN, COMMIT, SAVEPOINT and SET never reach the
-// server: they change a model of the session (transaction.go, settings.go), which the gateway acts
-// out in its own words. So the server sees BEGIN READ ONLY and ROLLBACK and never COMMIT, and a
-// transaction or a whole connection can be given up and rebuilt without the client's knowing.
-//
-// A client's other statements go through exchange (exchange.go), and only there. They use the
-// extended protocol whatever the client used, since it takes one statement at a time, and since
-// after an error the server skips to the next Sync: if BEGIN READ ONLY fails, nothing behind it runs.
-// The one exception is relay.asQuery.
+// direct connection. It joins the parts below it: a session says what the client believes, a link
+// from the pool brings a server into line with that, and the catalog has the facts for the classifier.
 package postgres
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"maps"
-	"net"
-	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"go.uber.org/zap"
 
+	"github.com/selectgate/selectgate/classify"
+	pgclassify "github.com/selectgate/selectgate/classify/postgres"
 	"github.com/selectgate/selectgate/internal/config/dsn"
 	"github.com/selectgate/selectgate/internal/postgres/catalog"
+	"github.com/selectgate/selectgate/internal/postgres/inspect"
+	"github.com/selectgate/selectgate/internal/postgres/link"
+	"github.com/selectgate/selectgate/internal/postgres/session"
+	"github.com/selectgate/selectgate/internal/upstream"
+	"github.com/selectgate/selectgate/internal/upstream/pool"
 )
-
-// patience is how long the server gets for a login, or for statements of the gateway's own.
-const patience = 5 * time.Second
 
 // A Database is one upstream, shared by its sessions.
 type Database struct {
 	target  atomic.Pointer[dsn.Target]
 	catalog *catalog.Catalog
+	pool    pool.Pool[*link.Link]
 	log     *zap.Logger
+
+	// logins holds those that the server has lately confirmed, by their startup settings. A client
+	// that comes with the same ones needs no round trip.
+	mu     sync.Mutex
+	logins map[string]session.Login
+	since  time.Time
 }
+
+const (
+	maxLogins    = 64
+	loginsExpire = time.Minute
+)
 
 // Open returns a Database. It connects to nothing yet.
 func Open(target dsn.Target, log *zap.Logger) *Database {
 	d := &Database{log: log}
 	d.Retarget(target)
-	d.catalog = catalog.New(d.dialOwn)
+	d.catalog = catalog.New(func(ctx context.Context) (*pgconn.PgConn, error) { return link.ConnectOwn(ctx, *d.target.Load()) })
 	return d
 }
 
-// Retarget changes how connections are made from now on.
-func (d *Database) Retarget(target dsn.Target) { d.target.Store(&target) }
-
-// Close closes the catalog's connection. Sessions close their own.
-func (d *Database) Close() { d.catalog.Close() }
-
-// guards are in force on every connection. They are set at startup, which makes them what RESET ALL
-// and DISCARD ALL return to.
-var guards = map[string]string{
-	"default_transaction_read_only": "on",
-	"standard_conforming_strings":   "on", // the server must lex strings as the classifier does
-	checkInterval:                   "250ms",
+// Retarget changes how links are made from now on. New sessions get new links.
+func (d *Database) Retarget(target dsn.Target) {
+	d.target.Store(&target)
+	d.pool.Configure(target.PoolSize)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.logins = nil
 }
 
-// checkInterval makes the server end a query whose connection has been closed.
-const checkInterval = "client_connection_check_interval"
-
-// dialOwn connects for the gateway's own queries.
-func (d *Database) dialOwn(ctx context.Context) (*pgconn.PgConn, error) {
-	return d.dial(ctx, map[string]string{"application_name": "selectgate", "client_encoding": "UTF8"})
+// Close closes the catalog's connection and the pool.
+func (d *Database) Close() {
+	d.pool.Close()
+	d.catalog.Close()
 }
-
-// dial connects with the DSN's settings, then the given ones, then the guards.
-func (d *Database) dial(ctx context.Context, settings map[string]string) (*pgconn.PgConn, error) {
-	config, err := connectionConfig(d.target.Load())
-	if err != nil {
-		return nil, err
-	}
-	maps.Copy(config.RuntimeParams, settings)
-	maps.Copy(config.RuntimeParams, guards)
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	conn, err := pgconn.ConnectConfig(ctx, config)
-	if refused, ok := errors.AsType[*pgconn.PgError](err); ok && strings.Contains(refused.Message, checkInterval) {
-		// Servers before 14, and those on Windows, lack it. They still obey a cancel.
-		delete(config.RuntimeParams, checkInterval)
-		conn, err = pgconn.ConnectConfig(ctx, config)
-	}
-	return conn, err
-}
-
-func connectionConfig(target *dsn.Target) (*pgconn.Config, error) {
-	// pgconn fills in from the environment whatever is not given, so all of that is given or overwritten.
-	config, err := pgconn.ParseConfig("host=localhost port=5432 user=- password=- sslmode=disable sslnegotiation=postgres " +
-		"sslrootcert='' sslcert='' sslkey='' target_session_attrs=any connect_timeout=0 min_protocol_version=3.0 max_protocol_version=3.0")
-	if err != nil {
-		return nil, fmt.Errorf("preparing the connection: %w", err)
-	}
-	config.Host, config.Port = target.Host, uint16(target.Port) //nolint:gosec // checked by package dsn
-	config.User, config.Password, config.Database = target.User, string(target.Password), target.Database
-	config.DialFunc = (&net.Dialer{KeepAlive: 15 * time.Second}).DialContext
-	config.RuntimeParams = map[string]string{}
-	for name, value := range target.Params {
-		config.RuntimeParams[strings.ToLower(name)] = value // or a guard could be there twice
-	}
-	if config.TLSConfig, err = target.TLSConfig(); err != nil {
-		return nil, err
-	}
-	if target.TLS.Mode == "prefer" {
-		config.Fallbacks = []*pgconn.FallbackConfig{{Host: config.Host, Port: config.Port}}
-	}
-	return config, nil
-}
-
-const powersQuery = `
-SELECT power FROM (VALUES
-  (1, 'is a superuser', EXISTS (SELECT FROM pg_roles WHERE rolsuper AND pg_has_role(oid, 'MEMBER'))),
-  (2, 'can create roles or databases', EXISTS (SELECT FROM pg_roles WHERE (rolcreaterole OR rolcreatedb) AND pg_has_role(oid, 'MEMBER'))),
-  (3, 'can reach the server''s files or programs', EXISTS (SELECT FROM pg_roles
-      WHERE rolname IN ('pg_read_server_files', 'pg_write_server_files', 'pg_execute_server_program') AND pg_has_role(oid, 'MEMBER'))),
-  (4, 'can change tables', EXISTS (SELECT FROM pg_class WHERE relkind IN ('r', 'p') AND relpersistence <> 't'
-      AND has_table_privilege(oid, 'INSERT, UPDATE, DELETE, TRUNCATE')))
-) AS powers(rank, power, held) WHERE held ORDER BY rank LIMIT 1`
 
 // Powers names the worst thing that the upstream login can do beyond reading, or returns "".
 func (d *Database) Powers(ctx context.Context) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	conn, err := d.dial(ctx, map[string]string{"application_name": "selectgate", "search_path": "pg_catalog"})
-	if err != nil {
-		return "", err
+	return inspect.WorstPower(ctx, *d.target.Load())
+}
+
+// Judge returns the way to classify texts for one call.
+func (d *Database) Judge(ctx context.Context, policy *classify.Policy) session.Judge {
+	return func(sql string, state pgclassify.Session) (*classify.Verdict, error) {
+		verdict, err := d.catalog.Classify(ctx, sql, state, policy)
+		if err != nil {
+			return nil, upstream.Unjudged(ctx, err, d.log)
+		}
+		return verdict, nil
 	}
-	defer conn.Close(ctx) //nolint:errcheck // the answer is in by then
-	result := conn.ExecParams(ctx, powersQuery, nil, nil, nil, nil).Read()
-	if result.Err != nil || len(result.Rows) == 0 {
-		return "", result.Err
+}
+
+func (d *Database) openLink(ctx context.Context) (*link.Link, error) {
+	return link.Open(ctx, *d.target.Load(), d.log)
+}
+
+func (d *Database) knownLogin(key string) (session.Login, bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	login, ok := d.logins[key]
+	return login, ok && time.Since(d.since) < loginsExpire && d.pool.Warm()
+}
+
+func (d *Database) keepLogin(key string, login session.Login) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.logins == nil || len(d.logins) >= maxLogins || time.Since(d.since) >= loginsExpire {
+		d.logins, d.since = map[string]session.Login{}, time.Now()
 	}
-	return string(result.Rows[0][0]), nil
+	d.logins[key] = login
 }

@@ -3,6 +3,7 @@ package upstream
 import (
 	"context"
 	"errors"
+	"net"
 	"time"
 
 	"github.com/selectgate/selectgate/classify"
@@ -20,29 +21,59 @@ const (
 // A Stopper ends the work on one connection. Its functions are called from another goroutine than
 // the one that reads the connection.
 type Stopper struct {
+	// Delay is how long the work gets to end by itself before the server is asked.
+	Delay time.Duration
 	// Cancel asks the server to stop the statement, and returns nil once the server has acted on that.
 	Cancel func(context.Context) error
 	// HangUp closes the connection, which also wakes its reader.
 	HangUp func()
 }
 
+// A Fate is what became of a guarded connection.
+type Fate int
+
+// The fates.
+const (
+	Usable Fate = iota
+	// Closed means that the server did not stop in time, or turned the request down.
+	Closed
+	// Silent is Closed for a server that did not answer the request at all. It is frozen or gone.
+	Silent
+)
+
+// Explain returns the error for a run that was stopped for cause, and whose answer never came. A query is not to blame for a
+// timeout if its server has gone silent.
+func (f Fate) Explain(cause error) error {
+	if f == Silent {
+		return Outage(cause)
+	}
+	return cause
+}
+
+// Outage returns the error for a run that was stopped for cause while it waited in vain for the server.
+func Outage(cause error) error {
+	if refusal, ok := errors.AsType[*classify.Refusal](cause); ok && refusal.Rule == classify.RuleTimeout || errors.Is(cause, context.DeadlineExceeded) {
+		return Unreachable
+	}
+	return cause
+}
+
 // Guard stops the server's work if ctx ends before finish is called. Call finish when the server's
-// answer has been read to its end. It waits out a cancel that is under way, so that none can hit a
-// later statement, and reports false if the connection had to be closed instead.
-func (s Stopper) Guard(ctx context.Context) (finish func() (usable bool)) {
+// answer has been read to its end. It waits out a cancel that is under way.
+func (s Stopper) Guard(ctx context.Context) (finish func() Fate) {
 	finished := make(chan struct{})
-	usable := make(chan bool, 1)
-	disarm := context.AfterFunc(ctx, func() { usable <- s.stop(context.Cause(ctx), finished) })
-	return func() bool {
+	fate := make(chan Fate, 1)
+	disarm := context.AfterFunc(ctx, func() { fate <- s.stop(context.Cause(ctx), finished) })
+	return func() Fate {
 		if disarm() {
-			return true
+			return Usable
 		}
 		close(finished)
-		return <-usable
+		return <-fate
 	}
 }
 
-func (s Stopper) stop(cause error, finished <-chan struct{}) (usable bool) {
+func (s Stopper) stop(cause error, finished <-chan struct{}) Fate {
 	grace := Grace
 	if refusal, ok := errors.AsType[*classify.Refusal](cause); ok && refusal.Rule == classify.RuleHalted || errors.Is(cause, ErrClientGone) {
 		grace = shortGrace
@@ -51,17 +82,25 @@ func (s Stopper) stop(cause error, finished <-chan struct{}) (usable bool) {
 	ctx, cancel := context.WithTimeout(context.Background(), Grace)
 	defer cancel()
 	giveUp := time.After(grace)
-	for s.Cancel(ctx) == nil {
+	for wait := s.Delay; ; wait = cancelInterval {
 		select {
 		case <-finished:
-			return hangUp.Stop()
+			if hangUp.Stop() {
+				return Usable
+			}
+			return Closed
 		case <-giveUp:
-			return false
-		case <-time.After(cancelInterval):
+			return Closed
+		case <-time.After(wait):
+		}
+		if err := s.Cancel(ctx); err != nil {
+			// A cancel that failed may still be on its way, so the connection cannot be used again.
+			hangUp.Stop()
+			s.HangUp()
+			if _, network := errors.AsType[net.Error](err); network && wait == s.Delay { // at the first request
+				return Silent
+			}
+			return Closed
 		}
 	}
-	// A cancel that failed may still be on its way, so the connection cannot be used again.
-	hangUp.Stop()
-	s.HangUp()
-	return false
 }

@@ -58,11 +58,16 @@ func (m *Meter) count(r *Result, rows, size int64) *classify.Refusal {
 	return nil
 }
 
+// Truncates reports whether Truncate would cut the result short.
+func (m *Meter) Truncates(r *Result) bool {
+	return m.Limits.Truncate && r.Overflow != nil && (r.Overflow.Rule == classify.RuleRows || r.Overflow.Rule == classify.RuleBytes)
+}
+
 // Truncate decides how a result that overflowed ends. If the operator chose truncation it returns the
 // warning that must go with the rows already sent; otherwise nil, and the overflow is an error. A
 // spent budget is always an error.
 func (m *Meter) Truncate(r *Result) (warning *classify.Refusal) {
-	if !m.Limits.Truncate || r.Overflow == nil || r.Overflow.Rule != classify.RuleRows && r.Overflow.Rule != classify.RuleBytes {
+	if !m.Truncates(r) {
 		return nil
 	}
 	m.Truncated = classify.Refuse(r.Overflow.Rule, "truncated: %s", r.Overflow.Reason)

@@ -10,6 +10,8 @@ import (
 	"errors"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/selectgate/selectgate/audit"
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config"
@@ -26,6 +28,22 @@ var (
 var Unreachable = classify.Refuse(classify.RuleUpstream,
 	"the database cannot be reached; try again in a few seconds, and tell the DBA if this goes on")
 
+// Full is Unreachable for a server that has turned a new link away for lack of room.
+var Full = classify.Refuse(classify.RuleUpstream,
+	"the database is out of connections; try again in a few seconds, and ask the DBA to raise its limit or to set pool.size")
+
+// Unjudged returns what a client is told when its text could not be classified. It logs the cause.
+func Unjudged(ctx context.Context, cause error, log *zap.Logger) error {
+	if refusal, ok := errors.AsType[*classify.Refusal](cause); ok && refusal.Rule == classify.RuleRate { // it waited for its turn
+		return refusal
+	}
+	if ctx.Err() != nil {
+		return Outage(context.Cause(ctx))
+	}
+	log.Warn("cannot read the upstream's catalog", zap.Error(cause))
+	return Unreachable
+}
+
 // A Run is one stretch of work for a call: all of it, or one fetch of a result that is read in parts.
 // It belongs to the session's goroutine, except for Context and Stop.
 type Run struct {
@@ -35,12 +53,34 @@ type Run struct {
 	Receipt audit.Receipt
 	Verdict *classify.Verdict
 	Policy  *classify.Policy
+	Gate    Gate
 	Limits  *config.Limits
 	Meter   *Meter
 	// Suspended is set by the connection if the call goes on after this run. The call then lasts
 	// until that result is closed.
 	Suspended *Result
 }
+
+// A Gate applies the agent's limits to a run. A dialect says what a statement asks for, and never
+// sees a limit itself. Rows and bytes need no asking: they pass the gate on their way to the client.
+type Gate interface {
+	// Timeouts returns those for the server to enforce, behind the gate's own clock.
+	Timeouts() Timeouts
+	// Within stops the run with rule timeout unless done is called within the client's own limit.
+	// That can only bring the end nearer, and zero is none.
+	Within(asked time.Duration) (done func())
+	// CheckCost calls estimate if the agent has a max_cost, and refuses a statement that is over it.
+	CheckCost(estimate func() (float64, error)) error
+	// CheckHeld refuses to let the session hold count prepared statements, portals and cursors, whose
+	// text comes to size bytes, if that is over its limits.
+	CheckHeld(count int, size int64) error
+	// StandAside gives up the call's place among max_running while it waits for a link. The sessions
+	// that hold the links may need that place to finish.
+	StandAside(wait func() error) error
+}
+
+// Timeouts are the server's own limits on a statement, and on a transaction that is idle.
+type Timeouts struct{ Statement, Idle time.Duration }
 
 // Permit returns an error unless the run's receipt shows that sql is on disk as an allowed call.
 func (r *Run) Permit(sql string) error {

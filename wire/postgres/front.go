@@ -52,9 +52,10 @@ func (f *front) serve(conn *wire.Conn) {
 		return
 	}
 	in, out := proto.NewReader(conn, readBuffer), proto.NewWriter(conn, writeBuffer)
+	answers := &answers{out: out}
 	var gated *gate.PostgresSession
 	if err == nil {
-		gated, err = f.login(conn, hello, in, out)
+		gated, err = f.login(conn, hello, in, answers)
 	}
 	if err != nil {
 		if conn.Login().Err() != nil && hello != nil {
@@ -74,7 +75,7 @@ func (f *front) serve(conn *wire.Conn) {
 	out.Send(&pgproto3.ParameterStatus{Name: proto.MarkName, Value: proto.MarkValue})
 	out.Send(&pgproto3.BackendKeyData{ProcessID: binary.BigEndian.Uint32(key[:4]), SecretKey: key[4:]})
 
-	err = (&session{gate: gated, in: in, out: out}).serve()
+	err = (&session{gate: gated, in: in, out: out, answers: answers}).serve()
 	if ended := gated.Ended(); ended != nil {
 		err = ended
 	}

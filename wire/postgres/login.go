@@ -23,7 +23,8 @@ const (
 )
 
 // login has the client prove its password, and opens its session.
-func (f *front) login(conn *wire.Conn, hello *startup, in *proto.Reader, out *proto.Writer) (*gate.PostgresSession, error) {
+func (f *front) login(conn *wire.Conn, hello *startup, in *proto.Reader, answers *answers) (*gate.PostgresSession, error) {
+	out := answers.out
 	handshake := f.gate.Hello(gate.Client{
 		Dialect: classify.Postgres, Conn: conn.Socket(), Address: conn.Address(),
 		User: hello.user, Database: hello.database, Application: hello.application,
@@ -40,7 +41,7 @@ func (f *front) login(conn *wire.Conn, hello *startup, in *proto.Reader, out *pr
 		return nil, err
 	}
 	conn.Answered()
-	session, err := handshake.OpenPostgres(conn.Login(), proved, hello.settings, out)
+	session, err := handshake.OpenPostgres(conn.Login(), proved, hello.settings, answers)
 	if errors.Is(err, gate.ErrLogin) {
 		return nil, proto.Errorf("28P01", "password authentication failed for user %+q", hello.user)
 	}

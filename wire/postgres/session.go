@@ -15,9 +15,10 @@ import (
 
 // A session reads a logged-in client's messages.
 type session struct {
-	gate *gate.PostgresSession
-	in   *proto.Reader
-	out  *proto.Writer
+	gate    *gate.PostgresSession
+	in      *proto.Reader
+	out     *proto.Writer
+	answers *answers
 
 	// step gathers extended-protocol messages until it is known to be whole. stage is how far it has got.
 	step  *proto.Step
@@ -91,6 +92,7 @@ func (s *session) handle(kind byte, body []byte) error {
 			return errMalformed
 		}
 		if s.runStep(false); !s.failed {
+			s.answers.simple = true
 			s.report(s.gate.Query(string(sql)))
 			s.ready()
 		}
@@ -151,6 +153,7 @@ func (s *session) refuse(kind byte, start []byte, size int, reason *classify.Ref
 
 // report sends the error of a call, if it had one.
 func (s *session) report(err error) {
+	s.answers.simple, s.answers.copy = false, noCopy
 	switch {
 	case err == nil:
 		return
@@ -160,7 +163,7 @@ func (s *session) report(err error) {
 		err = violation("the client closed its side of the connection, so the call was stopped")
 	}
 	s.failed = true
-	if s.gate.Ended() == nil { // or else the reason for that is the last word
+	if s.gate.Ended() == nil { // or else the client is told the reason for that
 		s.out.Send(&proto.ErrorOf(err, s.gate.Encoding()).ErrorResponse)
 		_ = s.out.Flush() // serve looks at the writer's error
 	}

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/selectgate/selectgate/internal/gate"
 	"github.com/selectgate/selectgate/internal/postgres/proto"
 	"github.com/selectgate/selectgate/wire"
 )
@@ -32,7 +31,7 @@ type startup struct {
 	cancel *cancelKey
 
 	user, database, application string
-	settings                    []gate.StartupSetting
+	settings                    []proto.Setting
 	// newer is set if the client asked for more than protocol 3.0, and extensions names the options.
 	newer      bool
 	extensions []string
@@ -100,7 +99,7 @@ func parseStartup(body string, newer bool) (*startup, error) {
 		return nil, violation("invalid layout of startup packet")
 	}
 	s := &startup{newer: newer}
-	var options []gate.StartupSetting
+	var options []proto.Setting
 	for fields = fields[:len(fields)-2]; len(fields) > 0; fields = fields[2:] {
 		switch name, value := fields[0], fields[1]; {
 		case name == "user":
@@ -108,7 +107,7 @@ func parseStartup(body string, newer bool) (*startup, error) {
 		case name == "database":
 			s.database = value
 		case name == "options":
-			options = parseOptions(value)
+			options = proto.ParseOptions(value)
 		case strings.HasPrefix(name, "_pq_."):
 			s.newer, s.extensions = true, append(s.extensions, name)
 		case name == "replication" && isFalse(value):
@@ -116,7 +115,7 @@ func parseStartup(body string, newer bool) (*startup, error) {
 			if name == "application_name" {
 				s.application = value
 			}
-			s.settings = append(s.settings, gate.StartupSetting{Name: name, Value: value})
+			s.settings = append(s.settings, proto.Setting{Name: name, Value: value})
 		}
 	}
 	if s.user == "" {
@@ -128,44 +127,4 @@ func parseStartup(body string, newer bool) (*startup, error) {
 
 func isFalse(value string) bool {
 	return slices.Contains([]string{"false", "off", "no", "0"}, strings.ToLower(value))
-}
-
-// parseOptions reads "-c name=value" and "--name=value". Any other switch is handed on as if it were
-// a setting's name, and refused as one.
-func parseOptions(options string) (settings []gate.StartupSetting) {
-	words := splitOptions(options)
-	for i := 0; i < len(words); i++ {
-		word := words[i]
-		if word == "-c" && i+1 < len(words) {
-			i++
-			word += words[i]
-		}
-		name, value, assigned := strings.Cut(word, "=")
-		if assigned && (strings.HasPrefix(name, "-c") || strings.HasPrefix(name, "--")) {
-			name = strings.ReplaceAll(name[2:], "-", "_")
-		} else {
-			name = "options " + name
-		}
-		settings = append(settings, gate.StartupSetting{Name: name, Value: value})
-	}
-	return settings
-}
-
-// splitOptions splits at white space, except where a backslash comes before it.
-func splitOptions(options string) (words []string) {
-	var word []byte
-	for i := 0; i <= len(options); i++ {
-		switch {
-		case i == len(options) || strings.IndexByte(" \t\n\r\f\v", options[i]) >= 0:
-			if len(word) > 0 {
-				words, word = append(words, string(word)), word[:0]
-			}
-		case options[i] == '\\' && i+1 < len(options):
-			i++
-			word = append(word, options[i])
-		default:
-			word = append(word, options[i])
-		}
-	}
-	return words
 }

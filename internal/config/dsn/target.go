@@ -16,6 +16,8 @@ type Target struct {
 	TLS      TLS
 	// Params are PostgreSQL's run-time parameters, such as search_path and options.
 	Params map[string]string
+	// PoolSize caps the links that sessions use. Zero is no cap.
+	PoolSize int
 }
 
 // TLS says how the connection to a Target is protected.

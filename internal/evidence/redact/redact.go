@@ -29,9 +29,12 @@ type Call struct {
 // parsed reports whether a parser has vouched for the text's quoting.
 func (c *Call) parsed() bool { return c.Rule != "parse" && c.Rule != "size" }
 
+// rulesBeforeParsing can refuse a call whose text no parser has seen.
+var rulesBeforeParsing = []string{"halted", "rate", "budget", "upstream"}
+
 // Literals returns the call's SQL without literals and comments, and its error without values.
 func Literals(call Call) (sql, message string) {
-	hidden := literalsOf(call.SQL, call.Dialect, call.parsed())
+	hidden := literalsOf(call.SQL, call.Dialect, call.parsed() && !slices.Contains(rulesBeforeParsing, call.Rule))
 	if call.Rule != "" && mentionsSecret(call.SQL) {
 		hidden.bareSecrets(call.SQL)
 	}
@@ -47,6 +50,28 @@ func Secrets(call Call) (sql, message string, found bool) {
 	}
 	sql, message = Literals(call)
 	return sql, message, sql != call.SQL || len(call.Params) > 0
+}
+
+// Start returns the first keep bytes of a text that was not parsed. They lose their values if all is
+// set, or if any part of the call may speak of a secret: the word for it can lie beyond the cut. The
+// far part gets only a plain search, so that a long text costs little.
+func Start(call Call, keep int, all bool) (sql string, secret bool) {
+	keep = min(keep, len(call.SQL))
+	near := call.SQL[:min(2*keep, len(call.SQL))]
+	hints := func(text string) bool {
+		lower := strings.ToLower(text)
+		has := func(word string) bool { return strings.Contains(lower, word) }
+		return slices.ContainsFunc(secretWords, has) || slices.ContainsFunc(secretStems, has)
+	}
+	secret = mentionsSecret(near) || hints(call.SQL[keep:]) || slices.ContainsFunc(call.Params, hints)
+	if !secret && !all {
+		return near[:keep], false
+	}
+	hidden := literalsOf(near, call.Dialect, false)
+	if secret {
+		hidden.bareSecrets(near)
+	}
+	return hidden[:keep].apply(near[:keep]), secret
 }
 
 // Fingerprint returns the fingerprint to keep beside clean, the call's SQL without its values. The
@@ -84,6 +109,9 @@ var secretWords = []string{
 	"dblink", "conninfo", // connection strings, however they are pieced together
 }
 
+// secretStems are in every name that secretName matches.
+var secretStems = []string{"pass", "pw", "secret", "token", "credential", "apikey", "private_key"}
+
 var (
 	// These statements carry a secret even if the word for it is misspelt.
 	accountStatement = regexp.MustCompile(`(?is)\b(?:(?:create|alter)(?:\s|/\*.*?\*/)+(?:or\s+replace\s+)?(?:user|role|group|login|server|subscription)|set\s+password|change\s+(?:master|replication))\b`)
@@ -109,7 +137,7 @@ func mentionsSecret(text string) bool {
 	return slices.ContainsFunc(secretWords, has) ||
 		has("@") && (has("://") || has("@tcp(") || has("@unix(")) && credentials.MatchString(text) ||
 		(has("create") || has("alter") || has("change")) && accountStatement.MatchString(text) ||
-		slices.ContainsFunc([]string{"pass", "pw", "secret", "token", "credential", "key"}, has) && secretName.MatchString(text) ||
+		slices.ContainsFunc(secretStems, has) && secretName.MatchString(text) ||
 		has("program") && shellCommand.MatchString(text)
 }
 

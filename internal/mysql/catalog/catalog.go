@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/mysql"
+	"github.com/selectgate/selectgate/internal/upstream"
 )
 
 const (
@@ -29,7 +31,7 @@ const (
 	readTimeout = 30 * time.Second
 	// maxReadings bounds the chain of views, each in a further database, that one call follows.
 	maxReadings = 8
-	// Texts from largeText bytes on are judged one at a time, since each can take 100 MB, and are not cached.
+	// Texts from largeText bytes on are not cached.
 	largeText = 64 << 10
 )
 
@@ -41,7 +43,6 @@ type Catalog struct {
 	// reading is a lock that can be waited for with a context. Its holder owns reader.
 	reading chan struct{}
 	reader  reader
-	large   chan struct{}
 
 	life       context.Context // ends at Close, and any reading with it
 	end        context.CancelFunc
@@ -61,7 +62,7 @@ type snapshot struct {
 // New returns the catalog of the configured upstream database. It calls connect at first use and
 // after a failure, and keeps that one connection, whose session settings it changes, until Close.
 func New(database string, connect func(context.Context) (*client.Conn, error)) *Catalog {
-	c := &Catalog{reading: make(chan struct{}, 1), large: make(chan struct{}, 1), reader: reader{database: database, connect: connect}}
+	c := &Catalog{reading: make(chan struct{}, 1), reader: reader{database: database, connect: connect}}
 	c.life, c.end = context.WithCancel(context.Background())
 	return c
 }
@@ -108,17 +109,16 @@ func (c *Catalog) Classify(ctx context.Context, sql string, session mysql.Sessio
 
 func (c *Catalog) judge(ctx context.Context, s *snapshot, q question) (*classify.Verdict, unknown, error) {
 	large := len(q.SQL) >= largeText
-	if large {
-		select {
-		case c.large <- struct{}{}:
-			defer func() { <-c.large }()
-		case <-ctx.Done():
-			return nil, unknown{}, context.Cause(ctx)
+	if !large {
+		if verdict, found := s.verdicts.Get(q); verdict != nil {
+			return verdict, found, nil
 		}
-	} else if verdict, found := s.verdicts.Get(q); verdict != nil {
-		return verdict, found, nil
 	}
-	verdict, unread := mysql.Judge(q.SQL, q.Session, q.Policy, s.catalog)
+	var verdict *classify.Verdict
+	var unread iter.Seq[int]
+	if err := upstream.Parse(ctx, len(q.SQL), func() { verdict, unread = mysql.Judge(q.SQL, q.Session, q.Policy, s.catalog) }); err != nil {
+		return nil, unknown{}, err
+	}
 	named, behind := s.catalog.Unknown(verdict.Tables)
 	found := unknown{behind: union(behind)}
 	if verdict.Refusal == nil {

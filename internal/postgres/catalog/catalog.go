@@ -12,6 +12,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -20,6 +21,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/postgres"
+	"github.com/selectgate/selectgate/internal/upstream"
 )
 
 const (
@@ -29,9 +31,8 @@ const (
 	// maxRounds bounds the look-ups for one message. Each can bring new needs: tables, then suggestions.
 	maxRounds = 6
 
-	// Parsing takes up to some hundred times a text's size in memory, so long texts take turns.
-	longText, longTurns = 16 << 10, 4
-	hugeText, hugeTurns = 256 << 10, 1
+	// longText is more than any ping or ROLLBACK needs.
+	longText = 16 << 10
 )
 
 var errClosed = errors.New("the catalog is closed")
@@ -43,14 +44,12 @@ type Catalog struct {
 	turn   turns
 	reader reader
 	closed bool
-
-	long, huge turns
 }
 
 // New returns a catalog that calls connect when it first needs the database, and after any failure.
 // The connection must have the same login as the sessions', whose privileges shape the search path.
 func New(connect func(context.Context) (*pgconn.PgConn, error)) *Catalog {
-	return &Catalog{turn: make(turns, 1), reader: reader{connect: connect}, long: make(turns, longTurns), huge: make(turns, hugeTurns)}
+	return &Catalog{turn: make(turns, 1), reader: reader{connect: connect}}
 }
 
 // Close ends the catalog's connection, after any look-up in progress.
@@ -90,12 +89,6 @@ func (c *Catalog) classify(ctx context.Context, q question) (*classify.Verdict, 
 			return verdict, nil
 		}
 	}
-	if lane := c.lane(q.SQL); lane != nil {
-		if err := lane.take(ctx); err != nil {
-			return nil, err
-		}
-		defer lane.give()
-	}
 	s, err := c.fresh(ctx)
 	if err != nil {
 		return nil, err
@@ -105,7 +98,12 @@ func (c *Catalog) classify(ctx context.Context, q question) (*classify.Verdict, 
 	}
 	var asked postgres.Gaps
 	for range maxRounds {
-		verdict, gaps, unread := postgres.Judge(q.SQL, q.Session, q.Policy, s.facts)
+		var verdict *classify.Verdict
+		var gaps postgres.Gaps
+		var unread iter.Seq[int]
+		if err := upstream.Parse(ctx, len(q.SQL), func() { verdict, gaps, unread = postgres.Judge(q.SQL, q.Session, q.Policy, s.facts) }); err != nil {
+			return nil, err
+		}
 		if gaps.None() {
 			s.verdicts.Put(q, verdict, unread, struct{}{})
 			return verdict, nil
@@ -119,17 +117,6 @@ func (c *Catalog) classify(ctx context.Context, q question) (*classify.Verdict, 
 		}
 	}
 	return nil, errors.New("it keeps changing")
-}
-
-func (c *Catalog) lane(sql string) turns {
-	switch {
-	case len(sql) >= hugeText:
-		return c.huge
-	case len(sql) >= longText:
-		return c.long
-	default:
-		return nil
-	}
 }
 
 // fresh returns a snapshot that is young enough to judge by.

@@ -22,13 +22,6 @@ func Errorf(code, format string, args ...any) *Error {
 	return &Error{pgproto3.ErrorResponse{Severity: "ERROR", SeverityUnlocalized: "ERROR", Code: code, Message: message}}
 }
 
-// Warn sends e as a warning.
-func (w *Writer) Warn(e *Error) {
-	notice := pgproto3.NoticeResponse(e.ErrorResponse)
-	notice.Severity, notice.SeverityUnlocalized = "WARNING", "WARNING"
-	w.Send(&notice)
-}
-
 var sqlStates = map[classify.Rule]string{
 	classify.RuleParse:     "42601",
 	classify.RuleWrite:     "25006",

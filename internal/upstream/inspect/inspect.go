@@ -10,7 +10,7 @@ import (
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config/dsn"
 	"github.com/selectgate/selectgate/internal/mysql"
-	"github.com/selectgate/selectgate/internal/postgres"
+	postgres "github.com/selectgate/selectgate/internal/postgres/inspect"
 	"github.com/selectgate/selectgate/internal/upstream"
 )
 
@@ -27,5 +27,5 @@ func Open(target dsn.Target) Database {
 	if target.Dialect == classify.MySQL {
 		return mysql.Open(target, zap.NewNop())
 	}
-	return postgres.Open(target, zap.NewNop())
+	return postgres.Open(target)
 }

@@ -1,4 +1,5 @@
-package postgres
+// Package inspect asks an operator's questions of a PostgreSQL server. Only its own SQL runs there.
+package inspect
 
 import (
 	"context"
@@ -14,31 +15,44 @@ import (
 	pgclassify "github.com/selectgate/selectgate/classify/postgres"
 	"github.com/selectgate/selectgate/internal/config/dsn"
 	"github.com/selectgate/selectgate/internal/config/scope"
+	"github.com/selectgate/selectgate/internal/postgres/catalog"
+	"github.com/selectgate/selectgate/internal/postgres/link"
 	"github.com/selectgate/selectgate/internal/upstream"
 )
 
-// An inspector asks the operator's questions of the catalog. Only this package's own SQL runs on it.
+// A Database answers with the upstream login, on connections of its own.
+type Database struct {
+	target  dsn.Target
+	catalog *catalog.Catalog
+}
+
+// Open connects to nothing yet.
+func Open(target dsn.Target) *Database {
+	return &Database{target, catalog.New(func(ctx context.Context) (*pgconn.PgConn, error) { return link.ConnectOwn(ctx, target) })}
+}
+
+// Close closes the connection that the catalog keeps.
+func (d *Database) Close() { d.catalog.Close() }
+
+// An inspector is one connection for such questions.
 type inspector struct{ *pgconn.PgConn }
 
 // maxListed bounds the rows of one of its answers.
 const maxListed = 1_000_000
 
-// dialBare logs in as anyone with the password could: without the guards, and without the DSN's settings.
+// dialBare logs in as anyone with the password could: without the DSN's settings.
 func dialBare(ctx context.Context, target dsn.Target) (inspector, error) {
-	config, err := connectionConfig(&target)
-	if err != nil {
-		return inspector{}, err
-	}
-	config.RuntimeParams = map[string]string{applicationName: "selectgate", clientEncoding: "UTF8"}
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	conn, err := pgconn.ConnectConfig(ctx, config)
+	target.Params = nil
+	conn, err := link.ConnectOwn(ctx, target)
 	return inspector{conn}, err
 }
 
 func (in inspector) close() {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
+	if in.TxStatus() != 'I' && !in.IsBusy() { // or a pooler would have to close the server's connection
+		_ = in.Exec(ctx, "ROLLBACK").Close()
+	}
 	_ = in.Close(ctx) // nothing was written that could be lost
 }
 
@@ -74,7 +88,7 @@ SELECT 'login', pg_catalog.quote_ident(session_user)`
 
 // Inspect looks at what the upstream login could do if the gateway failed.
 func (d *Database) Inspect(ctx context.Context) (*upstream.Inspection, error) {
-	in, err := dialBare(ctx, *d.target.Load())
+	in, err := dialBare(ctx, d.target)
 	if err != nil {
 		return nil, err
 	}
@@ -103,10 +117,10 @@ func (in inspector) settings(ctx context.Context, found *upstream.Inspection) er
 		case name == "server_version":
 			found.Version = value
 			_, _ = fmt.Sscanf(value, "%d.%d", &found.Major, &found.Minor) // a beta has only the first
-		case name == statementTimeout:
+		case name == "statement_timeout":
 			milliseconds, _ := strconv.Atoi(value) // anything else counts as none
 			found.Timeout = time.Duration(milliseconds) * time.Millisecond
-		case name == lockTimeout && value == "0", name == "temp_file_limit" && value == "-1":
+		case name == "lock_timeout" && value == "0", name == "temp_file_limit" && value == "-1":
 			found.Unbounded = append(found.Unbounded, name)
 		case name == "secret":
 			found.Secrets = append(found.Secrets, value)
@@ -169,7 +183,7 @@ func (d *Database) hidden(ctx context.Context, in inspector) (hidden []string, e
 }
 
 func (d *Database) allows(ctx context.Context, sql string, policy *classify.Policy) (bool, error) {
-	verdict, err := d.catalog.Classify(ctx, sql, pgclassify.Session{User: d.target.Load().User}, policy)
+	verdict, err := d.catalog.Classify(ctx, sql, pgclassify.Session{User: d.target.User}, policy)
 	return err == nil && verdict.Refusal == nil, err
 }
 
@@ -185,7 +199,7 @@ FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace WHERE p.oid >= 1638
 
 // Inventory lists what a login would need for a policy.
 func (d *Database) Inventory(ctx context.Context, policy *classify.Policy) (*upstream.Inventory, error) {
-	in, err := dialBare(ctx, *d.target.Load())
+	in, err := dialBare(ctx, d.target)
 	if err != nil {
 		return nil, err
 	}
@@ -223,7 +237,7 @@ func (d *Database) Inventory(ctx context.Context, policy *classify.Policy) (*ups
 // Watch passes use a function that reports whether the server is running a statement of this login's
 // with marker in its first kilobyte.
 func (d *Database) Watch(ctx context.Context, use func(running func(marker string) (bool, error)) error) error {
-	in, err := dialBare(ctx, *d.target.Load())
+	in, err := dialBare(ctx, d.target)
 	if err != nil {
 		return err
 	}

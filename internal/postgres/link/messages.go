@@ -1,23 +1,19 @@
-package postgres
+package link
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
-	"net"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/selectgate/selectgate/internal/postgres/proto"
-	"github.com/selectgate/selectgate/internal/upstream"
 )
 
 const (
 	readBuffer = 32 << 10
-	// maxKeptBatch keeps one large statement from pinning its buffer for the rest of the session.
+	// maxKeptBatch keeps one large statement from pinning its buffer for the rest of the link's life.
 	maxKeptBatch = 8 << 10
 	// maxReply bounds a message that is not a row. The largest is the description of 1,664 columns.
 	maxReply = 1 << 20
@@ -25,72 +21,25 @@ const (
 	maxReport = 64 << 10
 )
 
-// A link is one connection to the server. Messages are gathered into a batch, which is sent in one
-// write and ends in Sync.
-type link struct {
-	socket  net.Conn
-	in      *proto.Reader
-	stopper upstream.Stopper
-	// reported holds the server's parameter statuses, and changed says whether they have news.
-	reported map[string]string
-	changed  bool
-	lastUsed time.Time
-
-	batch    []byte
-	batchErr error
-	// owed counts the replies that the gateway's own messages will bring, since they were last counted.
-	owed int
-	// unread is the size of a body that its reader has turned down.
-	unread int
-	// queried is set if the batch holds a Query message, which brings a ReadyForQuery of its own.
-	queried bool
-}
-
-// newLink takes a connection over from pgconn, which is kept only to send cancel requests.
-func newLink(ctx context.Context, conn *pgconn.PgConn) (*link, error) {
-	if err := conn.SyncConn(ctx); err != nil {
-		return nil, err
-	}
-	taken, err := conn.Hijack()
-	if err != nil {
-		return nil, err
-	}
-	l := &link{socket: taken.Conn, in: proto.NewReader(taken.Conn, readBuffer), reported: taken.ParameterStatuses, changed: true, lastUsed: time.Now()}
-	l.stopper.HangUp = func() { _ = l.socket.Close() } // it may be closed already
-	l.stopper.Cancel = func(ctx context.Context) error {
-		// The server closes the request's connection once it has signalled the backend. pgconn waits
-		// for that, but does not say if it gave up.
-		return errors.Join(conn.CancelRequest(ctx), ctx.Err())
-	}
-	l.prepareKept()
-	return l, nil
-}
-
-// close says goodbye if it can, which spares the server's log a complaint.
-func (l *link) close() {
-	_ = l.socket.SetDeadline(time.Now().Add(100 * time.Millisecond))
-	_, _ = l.socket.Write([]byte{'X', 0, 0, 0, 4})
-	l.stopper.HangUp()
-}
-
-func (l *link) add(message pgproto3.FrontendMessage) {
+func (l *Link) add(message pgproto3.FrontendMessage) {
 	if l.batchErr == nil {
 		l.batch, l.batchErr = message.Encode(l.batch)
 	}
 }
 
 // addClose closes a statement or portal. It can wait in the batch until there is something to send.
-func (l *link) addClose(kind byte, name string) {
+func (l *Link) addClose(kind byte, name string) {
 	l.add(&pgproto3.Close{ObjectType: kind, Name: name})
 	l.owed++
 }
 
-func (l *link) takeOwed() (owed int) {
+func (l *Link) takeOwed() (owed int) {
 	owed, l.owed = l.owed, 0
 	return owed
 }
 
-func (l *link) send() error {
+// send ends the batch with Sync, and writes it.
+func (l *Link) send() error {
 	l.add(&pgproto3.Sync{})
 	if l.batchErr != nil {
 		return fmt.Errorf("encoding a message: %w", l.batchErr)
@@ -104,7 +53,7 @@ func (l *link) send() error {
 
 // next returns the header of the next message that is neither a parameter status nor an error. An
 // ErrorResponse is returned as a *proto.Error; after any other error the link is of no more use.
-func (l *link) next() (kind byte, size int, err error) {
+func (l *Link) next() (kind byte, size int, err error) {
 	for {
 		if kind, size, err = l.in.Next(); err != nil {
 			return 0, 0, err
@@ -115,7 +64,7 @@ func (l *link) next() (kind byte, size int, err error) {
 			if err := l.decode(&status, size); err != nil {
 				return 0, 0, err
 			}
-			l.reported[status.Name], l.changed = status.Value, true
+			l.reported[status.Name] = status.Value
 		case 'E':
 			return 0, 0, l.readError(size)
 		default:
@@ -124,14 +73,14 @@ func (l *link) next() (kind byte, size int, err error) {
 	}
 }
 
-func (l *link) body(size int) ([]byte, error) {
+func (l *Link) body(size int) ([]byte, error) {
 	if size > maxReply {
 		return nil, fmt.Errorf("the server sent a message of %d bytes that is not a row", size)
 	}
 	return l.in.Body(size)
 }
 
-func (l *link) decode(message pgproto3.BackendMessage, size int) error {
+func (l *Link) decode(message pgproto3.BackendMessage, size int) error {
 	body, err := l.body(size)
 	if err != nil {
 		return err
@@ -140,7 +89,7 @@ func (l *link) decode(message pgproto3.BackendMessage, size int) error {
 }
 
 // report reads the fields of an error or notice, cut short if they are very long.
-func (l *link) report(size int) ([]byte, error) {
+func (l *Link) report(size int) ([]byte, error) {
 	fields, err := l.in.Prefix(size, maxReport)
 	if err != nil || size <= maxReport {
 		return fields, err
@@ -150,7 +99,7 @@ func (l *link) report(size int) ([]byte, error) {
 	return append(fields[:end+1], "... (cut short by selectgate)\x00\x00"...), nil
 }
 
-func (l *link) readError(size int) error {
+func (l *Link) readError(size int) error {
 	fields, err := l.report(size)
 	if err != nil {
 		return err
@@ -159,15 +108,21 @@ func (l *link) readError(size int) error {
 	if err := failure.Decode(fields); err != nil {
 		return fmt.Errorf("reading an error: %w", err)
 	}
-	if failure.SeverityUnlocalized != "ERROR" {
-		return fmt.Errorf("the server ended the connection (SQLSTATE %s)", failure.Code)
+	if failure.SeverityUnlocalized == "ERROR" {
+		return failure
 	}
-	return failure
+	// A standby ends the connection of a transaction that is in the way of its recovery. Drivers retry on this code.
+	const serializationFailure = "40001"
+	if failure.Code == serializationFailure {
+		failure.Severity, failure.SeverityUnlocalized = "ERROR", "ERROR"
+		l.conflict = failure
+	}
+	return fmt.Errorf("the server ended the connection (SQLSTATE %s)", failure.Code)
 }
 
-// drain reads to the end of the batch's answer, dropping what it finds. It returns the server's
+// drain reads to the end of a batch's answer, dropping what it finds. It returns the server's
 // transaction status, and the server's error if one was among what it dropped.
-func (l *link) drain() (status byte, failure *proto.Error, err error) {
+func (l *Link) drain() (status byte, failure *proto.Error, err error) {
 	if err := l.in.Skip(l.unread); err != nil {
 		return 0, nil, err
 	}
@@ -178,14 +133,12 @@ func (l *link) drain() (status byte, failure *proto.Error, err error) {
 			failure = reported
 			continue
 		}
-		if err == nil && kind == 'Z' && l.queried {
+		if err == nil && kind == 'Z' && l.queried && l.unanswered == 0 {
 			l.queried = false
 		} else if err == nil && kind == 'Z' {
 			var ready pgproto3.ReadyForQuery
+			l.lastUsed = time.Now()
 			err = l.decode(&ready, size)
-			if l.lastUsed = time.Now(); ready.TxStatus == 'E' || failure != nil {
-				l.closeOwn() // the error may have skipped the messages that close them
-			}
 			return ready.TxStatus, failure, err
 		}
 		if err == nil {

@@ -1,4 +1,4 @@
-package postgres
+package inspect
 
 import (
 	"context"
@@ -8,6 +8,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/selectgate/selectgate/internal/config/dsn"
+	"github.com/selectgate/selectgate/internal/postgres/link"
 	"github.com/selectgate/selectgate/internal/upstream"
 )
 
@@ -171,7 +173,7 @@ func (d *Database) otherDatabases(ctx context.Context, in inspector, found *upst
 }
 
 func (d *Database) visit(ctx context.Context, database string) (tables [][]string, err error) {
-	target := *d.target.Load()
+	target := d.target
 	target.Database = database
 	in, err := dialBare(ctx, target)
 	if err != nil {
@@ -182,4 +184,34 @@ func (d *Database) visit(ctx context.Context, database string) (tables [][]strin
 		return nil, err
 	}
 	return in.rows(ctx, touchableQuery)
+}
+
+const worstPowerQuery = `
+SELECT power FROM (VALUES
+  (1, 'is a superuser', EXISTS (SELECT FROM pg_roles WHERE rolsuper AND pg_has_role(oid, 'MEMBER'))),
+  (2, 'can create roles or databases', EXISTS (SELECT FROM pg_roles WHERE (rolcreaterole OR rolcreatedb) AND pg_has_role(oid, 'MEMBER'))),
+  (3, 'can reach the server''s files or programs', EXISTS (SELECT FROM pg_roles
+      WHERE rolname IN ('pg_read_server_files', 'pg_write_server_files', 'pg_execute_server_program') AND pg_has_role(oid, 'MEMBER'))),
+  (4, 'can change tables', EXISTS (SELECT FROM pg_class WHERE relkind IN ('r', 'p') AND relpersistence <> 't'
+      AND has_table_privilege(oid, 'INSERT, UPDATE, DELETE, TRUNCATE')))
+) AS powers(rank, power, held) WHERE held ORDER BY rank LIMIT 1`
+
+// WorstPower names the worst thing that the upstream login can do beyond reading, or returns "".
+func WorstPower(ctx context.Context, target dsn.Target) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, link.Patience)
+	defer cancel()
+	conn, err := link.ConnectOwn(ctx, target)
+	if err != nil {
+		return "", err
+	}
+	in := inspector{conn}
+	defer in.close()
+	if err := in.confine(ctx); err != nil {
+		return "", err
+	}
+	rows, err := in.rows(ctx, worstPowerQuery)
+	if err != nil || len(rows) == 0 {
+		return "", err
+	}
+	return rows[0][0], nil
 }
