@@ -1,7 +1,7 @@
 # TESTFLAGS is added to `go test`, as in: make test TESTFLAGS='-race -run Audit'
 TESTFLAGS ?=
 
-.PHONY: dist bench build demo test test-quick lint replay-mariadb clean
+.PHONY: dist bench build demo test test-quick test-pooled lint replay-mariadb clean
 
 build:
 	@scripts/install-servers compiler
@@ -24,6 +24,15 @@ test:
 test-quick:
 	@scripts/install-servers compiler
 	go test -short -vet=off $(TESTFLAGS) ./...
+
+# The corpora, the limits and the real drivers again: behind PgBouncer in transaction mode, and on a pool of two links.
+POOLED = -timeout 30m $(TESTFLAGS) ./conformance ./conformance/clients \
+	-run 'Corpus|AsDirectly|NotRefused|EveryRoute|Caps|Truncation|Timeout|TooLong|Costly|IdleTransaction|Shutdown|Clients?See|Wren'
+test-pooled:
+	@scripts/install-servers test
+	@scripts/install-clients --missing
+	SELECTGATE_TEST_ROUTE=pgbouncer SELECTGATE_TEST_ENGINES=pg15,pg18 go test -count 1 $(POOLED)
+	SELECTGATE_TEST_ROUTE=pool go test -count 1 $(POOLED)
 
 # BENCHFLAGS is added to the benchmark's flags, as in: make bench BENCHFLAGS='-only Point -soak 1m'
 bench: build

@@ -32,7 +32,7 @@ func (c *Conn) RunStep(run *upstream.Run, step *session.Step, out Results) error
 	}
 	judged := &run.Verdict.Statements[0]
 	recorded, err := run.Recorded(step.SQL())
-	if err == nil || !session.Forwarded(judged.Kind) { // ending a transaction needs no record
+	if err == nil || !session.Forwarded(judged) { // ending a transaction needs no record
 		err = c.perform(run, step, judged, recorded, out)
 	}
 	run.Suspended = step.Suspended(err != nil)
@@ -46,7 +46,7 @@ func (c *Conn) RunQuery(run *upstream.Run, sql string, out Results) error {
 	encoding, counted, offset := c.Encoding(), 0, 0
 	for i := range statements {
 		judged, text, recorded := &statements[i], sql, message
-		forwarded := session.Forwarded(judged.Kind)
+		forwarded := session.Forwarded(judged)
 		switch {
 		case forwarded && unrecorded != nil:
 			return unrecorded
@@ -103,7 +103,7 @@ func (c *Conn) perform(run *upstream.Run, step *session.Step, judged *classify.S
 	if err := c.Check(step, judged, run.Gate); err != nil {
 		return err
 	}
-	if session.Forwarded(step.Judged.Kind) {
+	if session.Forwarded(&step.Judged) {
 		return c.forward(run, step, recorded, out)
 	}
 	replies, runs, err := c.Answer(step)
@@ -118,6 +118,7 @@ func (c *Conn) perform(run *upstream.Run, step *session.Step, judged *classify.S
 
 // forward has the server do a step.
 func (c *Conn) forward(run *upstream.Run, step *session.Step, recorded upstream.Recorded, out Results) error {
+	defer run.Gate.Within(c.StatementTimeout())()
 	if err := c.borrow(run); err != nil {
 		return err
 	}
@@ -132,9 +133,7 @@ func (c *Conn) forward(run *upstream.Run, step *session.Step, recorded upstream.
 		}
 		request.Execute = false
 	}
-	done := run.Gate.Within(c.StatementTimeout())
 	outcome, err := c.link.Run(run, c.Enter(run.Gate.Timeouts()), request, out)
-	done()
 	err = c.Ran(step, request, &outcome, err)
 
 	executed := step.Messages.Execute && (outcome.Bound || !request.Bind)

@@ -127,10 +127,9 @@ func compare(t *testing.T, got, want []string, context string) {
 	}
 }
 
-// The gateway acts out transactions, savepoints and settings itself. Whatever a client does with them,
-// and whenever the gateway lets go of the server's transaction, the client must not be able to tell.
-func TestRandomSessionsCannotBeToldFromDirectOnes(t *testing.T) {
-	statements := []string{
+// What random sessions choose from.
+var (
+	statements = []string{
 		"BEGIN", "BEGIN", "BEGIN", "COMMIT", "ROLLBACK", "COMMIT AND CHAIN", "SAVEPOINT a", "SAVEPOINT a", "SAVEPOINT b",
 		"RELEASE a", "RELEASE b", "ROLLBACK TO a", "ROLLBACK TO a", "ROLLBACK TO b", "SELECT 1/0",
 		"SET timezone = 'Asia/Tokyo'", "SET timezone = 'Europe/Paris'", "RESET timezone", "RESET ALL", "SET extra_float_digits = 2",
@@ -138,7 +137,12 @@ func TestRandomSessionsCannotBeToldFromDirectOnes(t *testing.T) {
 		"SELECT current_setting('timezone'), current_setting('extra_float_digits')", "SHOW timezone", "SHOW extra_float_digits",
 		"PREPARE p AS SELECT 5", "EXECUTE p", "DEALLOCATE p",
 	}
-	cursors := []string{"DECLARE c CURSOR FOR SELECT id FROM orders ORDER BY id", "FETCH 2 c", "FETCH 2 c", "CLOSE c"}
+	cursors = []string{"DECLARE c CURSOR FOR SELECT id FROM orders ORDER BY id", "FETCH 2 c", "FETCH 2 c", "CLOSE c"}
+)
+
+// The gateway acts out transactions, savepoints and settings itself. Whatever a client does with them,
+// and whenever the gateway lets go of the server's transaction, the client must not be able to tell.
+func TestRandomSessionsCannotBeToldFromDirectOnes(t *testing.T) {
 	dbtest.Each(t, classify.Postgres, func(t *testing.T, server *testdb.Server) {
 		g := testgate.Start(t, testgate.Setup{Server: server, Limits: "calls_per_minute: 1000000"})
 		admin := readOnly(t, server)

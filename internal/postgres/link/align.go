@@ -210,15 +210,20 @@ func (l *Link) failed() {
 	l.addClose('P', ownPortal)
 }
 
+const unlockAll = "pg_catalog.pg_advisory_unlock_all()"
+
 // addRollback adds the end of the transaction to the batch, and returns what the server is like once
 // that has run. A link that is the gateway's alone then keeps the settings for the next.
 func (l *Link) addRollback() (after server) {
 	before := l.server
-	if l.shared() && len(l.prepared) > 0 {
+	if l.shared() && l.used {
 		for name := range l.prepared {
 			l.addDrop(name)
 		}
-		l.prepared = map[string]prepared{}
+		if l.canUnlock { // a view's function may have taken a lock that outlasts the rollback
+			l.addOwn("SELECT " + unlockAll)
+		}
+		l.prepared, l.used = map[string]prepared{}, false
 	}
 	l.addKept(rollback)
 	l.inTransaction, l.now, l.unsure = false, l.kept, false
@@ -238,8 +243,8 @@ func (l *Link) Rollback() {
 	if !l.inTransaction || l.closed {
 		return
 	}
-	if l.shared() && len(l.prepared) > 0 {
-		// DEALLOCATE cannot run in a transaction that has failed, and the pooler must not get the server back yet.
+	if l.shared() && l.used && l.unsure {
+		// Nothing can be cleared in a transaction that has failed, and the pooler must not get the server back yet.
 		l.addOwn("ROLLBACK AND CHAIN")
 	}
 	l.server = l.addRollback()
@@ -249,7 +254,7 @@ func (l *Link) Rollback() {
 // Clear rids the link of all that its last user has left, without waiting.
 func (l *Link) Clear() {
 	l.Rollback()
-	if !l.used || l.closed || l.shared() {
+	if !l.used || l.closed {
 		return
 	}
 	l.addOwn("DISCARD ALL") // which must be the only statement of its batch

@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -29,9 +30,20 @@ func Connect(ctx context.Context, target dsn.Target, settings map[string]string)
 	return pgconn.ConnectConfig(ctx, config)
 }
 
-// ConnectOwn is Connect for the gateway's own queries.
+// ConnectOwn is Connect for the gateway's own queries. It names itself only on a connection that is its
+// alone: PgBouncer would leave the name there for a client that gives none.
 func ConnectOwn(ctx context.Context, target dsn.Target) (*pgconn.PgConn, error) {
-	return Connect(ctx, target, map[string]string{"application_name": "selectgate", "client_encoding": "UTF8"})
+	conn, err := Connect(ctx, target, map[string]string{"client_encoding": "UTF8"})
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, Patience)
+	defer cancel()
+	const name = "SELECT pg_catalog.set_config('application_name', 'selectgate', false) WHERE pg_catalog.int8eq(pg_catalog.pg_backend_pid(), %d)"
+	if err := conn.Exec(ctx, fmt.Sprintf(name, conn.PID())).Close(); err != nil {
+		return nil, errors.Join(err, conn.Close(ctx))
+	}
+	return conn, nil
 }
 
 func connectionConfig(target *dsn.Target) (*pgconn.Config, error) {

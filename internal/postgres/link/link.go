@@ -41,6 +41,8 @@ type Link struct {
 	reported map[string]string
 	lastUsed time.Time
 	closed   bool
+	// canUnlock is set unless the login may not call unlockAll.
+	canUnlock bool
 	// conflict is the error with which a standby has ended the connection, if it has.
 	conflict *proto.Error
 	// cancels counts the cancel requests that were sent and have not been seen to strike.

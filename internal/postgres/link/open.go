@@ -106,7 +106,8 @@ func (l *Link) learn(ctx context.Context, conn *pgconn.PgConn) error {
 		"SELECT pg_catalog.pg_backend_pid(), pg_catalog.current_setting('client_encoding')",
 		"SET client_encoding = 'UTF8'",
 		`SELECT current_user, pg_catalog.current_setting('search_path'),
-  pg_catalog.current_setting('default_transaction_isolation'), pg_catalog.current_setting('lock_timeout')`,
+  pg_catalog.current_setting('default_transaction_isolation'), pg_catalog.current_setting('lock_timeout'),
+  pg_catalog.has_function_privilege('`+unlockAll+`', 'EXECUTE')`,
 		l.setStatement(checkInterval.Name, checkInterval.Value), rollback.sql)
 	results, err := conn.Exec(ctx, strings.Join(statements, "; ")).ReadAll()
 	if refused, ok := errors.AsType[*pgconn.PgError](err); ok && strings.Contains(refused.Message, checkInterval.Name) {
@@ -121,7 +122,7 @@ func (l *Link) learn(ctx context.Context, conn *pgconn.PgConn) error {
 			values = append(values, string(value))
 		}
 	}
-	const wanted = 6
+	const wanted = 7
 	if len(values) < wanted {
 		return errors.New("no answer")
 	}
@@ -134,6 +135,7 @@ func (l *Link) learn(ctx context.Context, conn *pgconn.PgConn) error {
 	if _, _, refusal := pgclassify.Setting("client_encoding", l.Defaults.Encoding); refusal != nil {
 		l.Defaults.Encoding = "UTF8" // the database's own is one that the classifier cannot read
 	}
+	l.canUnlock = values[6] == "t"
 	if values[0] == strconv.FormatUint(uint64(conn.PID()), 10) {
 		l.ID = conn.PID()
 	}

@@ -5,11 +5,13 @@ import (
 	"github.com/selectgate/selectgate/internal/postgres/proto"
 )
 
-// Forwarded reports whether statements of a kind go to the server. The rest are carried out by Control.
-func Forwarded(kind classify.Kind) bool {
-	switch kind {
-	case classify.Read, classify.SetConfig, classify.Declare, classify.Fetch, classify.CloseCursor, classify.Prepare, classify.Execute:
+// Forwarded reports whether a statement goes to the server. The rest are carried out by Control.
+func Forwarded(statement *classify.Statement) bool {
+	switch statement.Kind {
+	case classify.Read, classify.SetConfig, classify.Declare, classify.Fetch, classify.Prepare, classify.Execute:
 		return true
+	case classify.CloseCursor: // behind a pooler, CLOSE ALL would close the cursors of others too
+		return statement.Name != ""
 	default:
 		return false
 	}
@@ -67,6 +69,13 @@ func (s *Session) Control(statement *classify.Statement, reported map[string]str
 		effect.Depth, err = s.savepoint(statement.Name)
 	case classify.Release, classify.RollbackTo:
 		effect.Depth, err = s.unwind(statement)
+	case classify.CloseCursor:
+		effect.Tag = "CLOSE CURSOR ALL"
+		for name, p := range s.portals {
+			if p.judged.Kind != classify.CloseCursor { // it spares the portal that runs it
+				s.ClosePortal(name)
+			}
+		}
 	case classify.Deallocate:
 		err = s.deallocate(statement.Name)
 	case classify.Discard:

@@ -124,7 +124,7 @@ func (s *Session) CloseStatement(name string) {
 // ClosePortal forgets a portal, if there is one. The server hears with the next statement.
 func (s *Session) ClosePortal(name string) {
 	name = key(name)
-	if p := s.portals[name]; p != nil && Forwarded(p.judged.Kind) && name != "" {
+	if p := s.portals[name]; p != nil && Forwarded(&p.judged) && name != "" {
 		s.tx.closedPortals = append(s.tx.closedPortals, name)
 	}
 	s.tx.cut = s.tx.cut && name != ""

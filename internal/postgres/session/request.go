@@ -67,7 +67,7 @@ func (s *Session) Request(step *Step, recorded upstream.Recorded, judge Judge) (
 		Step: *m, Prepared: s.prepared(step.statement, recorded.Plan(&step.Judged)), Simple: step.simple,
 		// After set_config the transaction has to stay, for the server to report the setting as it was made.
 		Ends:    m.Last && !s.tx.block && kind != classify.SetConfig,
-		Unknown: (kind == classify.Fetch || kind == classify.CloseCursor && name != "") && s.portals[name] == nil,
+		Unknown: (kind == classify.Fetch || kind == classify.CloseCursor) && s.portals[name] == nil,
 	}
 	if r.Result = step.Fetches(); r.Result == nil {
 		r.Result = new(upstream.Result) // for what comes before there is a portal
@@ -166,11 +166,7 @@ func (s *Session) apply(step *Step, r *Request, reported map[string]string) {
 			result: upstream.Result{CatalogOnly: judged.CatalogOnly},
 		}
 	case classify.CloseCursor:
-		for name, p := range s.portals {
-			if judged.Name == "" && p != step.portal || name == judged.Name { // CLOSE ALL spares the portal that runs it
-				s.forgetPortal(name)
-			}
-		}
+		s.forgetPortal(judged.Name)
 	default:
 	}
 }

@@ -152,7 +152,7 @@ func (s *Session) Check(step *Step, judged *classify.Statement, gate upstream.Ga
 // checkNamed checks what the step's text uses or creates by name.
 func (s *Session) checkNamed(step *Step, gate upstream.Gate) error {
 	m, kind, name := step.Messages, step.Judged.Kind, step.Judged.Name
-	if step.portal != nil && m.Execute && Forwarded(kind) {
+	if step.portal != nil && m.Execute && Forwarded(&step.Judged) {
 		if err := s.checkPortal(step.portal); err != nil {
 			return err
 		}

@@ -43,6 +43,8 @@ type Setup struct {
 	DSN string
 	// TokensOnly leaves the agent without a password.
 	TokensOnly bool
+	// PoolSize is the database's pool.size, or zero.
+	PoolSize int
 	// Limits is the inside of the agent's limits, in YAML's flow style: "max_rows: 5, on_overflow: truncate".
 	Limits string
 	// Policy is further keys of the agent, one to a line: "tables: {deny: [secrets]}".
@@ -59,10 +61,14 @@ func (s Setup) Config() string {
 	if s.TokensOnly {
 		password = ""
 	}
+	database := fmt.Sprintf("dsn: %q", cmp.Or(s.DSN, s.Server.DSN(s.database())))
+	if size := cmp.Or(s.PoolSize, routedPoolSize()); size > 0 {
+		database += fmt.Sprintf(", pool: {size: %d}", size)
+	}
 	return fmt.Sprintf(`state_dir: state
 listen: {%s: "127.0.0.1:0"}
 databases:
-  %s: {dsn: %q}
+  %s: {%s}
 agents:
   %s:
     %s
@@ -70,8 +76,19 @@ agents:
     limits: {%[6]s}
     %s
 %s
-`, s.Server.Engine.Dialect(), s.database(), cmp.Or(s.DSN, s.Server.DSN(s.database())), Agent, password, s.Limits,
+`, s.Server.Engine.Dialect(), s.database(), database, Agent, password, s.Limits,
 		strings.ReplaceAll(s.Policy, "\n", "\n    "), s.Tail)
+}
+
+// route names the variable by which `make test-pooled` runs tests another way: with "pgbouncer" behind
+// stock PgBouncer in transaction mode, and with "pool" on a pool of two links.
+const route = "SELECTGATE_TEST_ROUTE"
+
+func routedPoolSize() int {
+	if os.Getenv(route) == "pool" {
+		return 2
+	}
+	return 0
 }
 
 func (s Setup) database() string { return cmp.Or(s.Database, "shop") }
@@ -87,6 +104,7 @@ type Gateway struct {
 	Addr string
 
 	logged *observer.ObservedLogs
+	pooler *testdb.PgBouncer
 }
 
 // Prepare writes a gateway's configuration, and leaves it to the caller to run it and set Addr.
@@ -144,6 +162,12 @@ func (g *Gateway) Panics() int { return g.logged.FilterMessageSnippet("panicked"
 func (g *Gateway) Write(tb testing.TB, setup Setup) {
 	tb.Helper()
 	g.Setup = setup
+	if setup.DSN == "" && os.Getenv(route) == "pgbouncer" && g.Dialect == classify.Postgres {
+		if g.pooler == nil {
+			g.pooler = dbtest.PgBouncer(tb, setup.Server, testdb.TransactionPooling)
+		}
+		setup.DSN = g.pooler.DSN(setup.database())
+	}
 	if err := os.WriteFile(g.ConfigPath, []byte(setup.Config()), 0o600); err != nil {
 		tb.Fatal(err)
 	}
