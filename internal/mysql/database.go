@@ -2,10 +2,6 @@ package mysql
 
 import (
 	"context"
-	"fmt"
-	"regexp"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +11,8 @@ import (
 
 	"github.com/selectgate/selectgate/internal/config/dsn"
 	"github.com/selectgate/selectgate/internal/mysql/catalog"
+	"github.com/selectgate/selectgate/internal/mysql/inspect"
+	dial "github.com/selectgate/selectgate/internal/mysql/link"
 )
 
 // A Database is one configured upstream. It is safe for concurrent use.
@@ -50,26 +48,11 @@ func (d *Database) Close() {
 }
 
 func (d *Database) dial(ctx context.Context, extended bool, options ...client.Option) (*client.Conn, error) {
-	conn, err := dial(ctx, *d.target.Load(), extended, options...)
+	conn, err := dial.Connect(ctx, *d.target.Load(), extended, options...)
 	if err == nil {
 		d.version.Store(new(conn.GetServerVersion()))
 	}
 	return conn, err
-}
-
-// aside does work on a connection of its own, which is closed when ctx ends.
-func (d *Database) aside(ctx context.Context, work func(*client.Conn) error) error {
-	conn, err := d.dial(ctx, false)
-	if err != nil {
-		return err
-	}
-	socket := conn.Conn.Conn
-	hangUp := func() { _ = socket.Close() } // as a rule Quit has closed it already
-	defer hangUp()
-	defer context.AfterFunc(ctx, hangUp)()
-	err = work(conn)
-	_ = conn.Quit() // a courtesy, which keeps the server's count of aborted clients down
-	return err
 }
 
 // probePause keeps clients that have not logged in from making the gateway hammer a server that is down.
@@ -95,47 +78,15 @@ func (d *Database) probe(ctx context.Context) {
 		return
 	}
 	if d.version.Load() == nil && time.Since(d.probedAt) > probePause {
-		_ = d.aside(ctx, func(*client.Conn) error { return nil }) // the login that follows logs the cause
+		_ = dial.Aside(ctx, *d.target.Load(), func(conn *client.Conn) error { // the login that follows logs the cause
+			d.version.Store(new(conn.GetServerVersion()))
+			return nil
+		})
 		d.probedAt = time.Now()
 	}
 }
 
-// readingPrivileges are those that let a login look and nothing more.
-var readingPrivileges = []string{"USAGE", "SELECT", "SHOW VIEW", "SHOW DATABASES", "SHOW_ROUTINE", "SHOW CREATE ROUTINE"}
-
-var (
-	grantLine  = regexp.MustCompile("^GRANT ([A-Z].*?) ON ")
-	columnList = regexp.MustCompile(`\s*\([^)]*\)`)
-)
-
-// Powers says what the login can do beyond reading, or "".
+// Powers says what the upstream login can do beyond reading, or "".
 func (d *Database) Powers(ctx context.Context) (string, error) {
-	var powers []string
-	err := d.aside(ctx, func(conn *client.Conn) error {
-		grants, err := conn.Execute("SHOW GRANTS") // on both servers this takes in the active roles
-		if err != nil {
-			return fmt.Errorf("reading the login's grants: %w", err)
-		}
-		for _, row := range grants.Values {
-			match := grantLine.FindStringSubmatch(string(row[0].AsString()))
-			if match == nil { // the grant of a role
-				continue
-			}
-			for privilege := range strings.SplitSeq(columnList.ReplaceAllString(match[1], ""), ",") {
-				if privilege = strings.TrimSpace(privilege); !slices.Contains(readingPrivileges, privilege) && !slices.Contains(powers, privilege) {
-					powers = append(powers, privilege)
-				}
-			}
-		}
-		return nil
-	})
-	const named = 4
-	switch {
-	case err != nil || len(powers) == 0:
-		return "", err
-	case len(powers) > named:
-		return fmt.Sprintf("holds %s and %d more privileges", strings.Join(powers[:named], ", "), len(powers)-named), nil
-	default:
-		return "holds " + strings.Join(powers, ", "), nil
-	}
+	return inspect.Powers(ctx, *d.target.Load())
 }

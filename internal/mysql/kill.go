@@ -9,6 +9,7 @@ import (
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
 	"go.uber.org/zap"
 
+	dial "github.com/selectgate/selectgate/internal/mysql/link"
 	"github.com/selectgate/selectgate/internal/upstream"
 )
 
@@ -24,7 +25,7 @@ const serverName = "CONCAT(@@hostname, @@port)"
 // kill sends KILL QUERY or KILL CONNECTION for one of the gateway's own threads. Behind a load
 // balancer, or after a restart, the same id can be a stranger's, so it first looks where it is.
 func (d *Database) kill(ctx context.Context, what string, t thread) error {
-	err := d.aside(ctx, func(conn *client.Conn) error {
+	err := dial.Aside(ctx, *d.target.Load(), func(conn *client.Conn) error {
 		here, err := conn.Execute("SELECT " + serverName + ", CONNECTION_ID() LIMIT 1")
 		if err != nil {
 			return err

@@ -5,11 +5,9 @@ package inspect
 import (
 	"context"
 
-	"go.uber.org/zap"
-
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config/dsn"
-	"github.com/selectgate/selectgate/internal/mysql"
+	mysql "github.com/selectgate/selectgate/internal/mysql/inspect"
 	postgres "github.com/selectgate/selectgate/internal/postgres/inspect"
 	"github.com/selectgate/selectgate/internal/upstream"
 )
@@ -25,7 +23,7 @@ type Database interface {
 // Open connects to nothing yet.
 func Open(target dsn.Target) Database {
 	if target.Dialect == classify.MySQL {
-		return mysql.Open(target, zap.NewNop())
+		return mysql.Open(target)
 	}
 	return postgres.Open(target)
 }

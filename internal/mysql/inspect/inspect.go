@@ -1,4 +1,5 @@
-package mysql
+// Package inspect asks an operator's questions of a MySQL or MariaDB server. Only its own SQL runs there.
+package inspect
 
 import (
 	"cmp"
@@ -16,9 +17,26 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	classifier "github.com/selectgate/selectgate/classify/mysql"
+	"github.com/selectgate/selectgate/internal/config/dsn"
 	"github.com/selectgate/selectgate/internal/config/scope"
+	"github.com/selectgate/selectgate/internal/mysql/catalog"
+	"github.com/selectgate/selectgate/internal/mysql/link"
 	"github.com/selectgate/selectgate/internal/upstream"
 )
+
+// A Database answers with the upstream login, on connections of its own.
+type Database struct {
+	target  dsn.Target
+	catalog *catalog.Catalog
+}
+
+// Open connects to nothing yet.
+func Open(target dsn.Target) *Database {
+	return &Database{target, catalog.New(target.Database, func(ctx context.Context) (*client.Conn, error) { return link.Connect(ctx, target, false) })}
+}
+
+// Close closes the connection that the catalog keeps.
+func (d *Database) Close() { d.catalog.Close() }
 
 // An inspector asks the operator's questions of the catalog. Only this package's own SQL runs on it.
 type inspector struct {
@@ -31,7 +49,7 @@ const maxListed = 1_000_000
 
 // inspect does work on a read-only connection whose time limit is still the login's own.
 func (d *Database) inspect(ctx context.Context, work func(inspector) error) error {
-	return d.aside(ctx, func(conn *client.Conn) error {
+	return link.Aside(ctx, d.target, func(conn *client.Conn) error {
 		for _, statement := range []string{
 			"SET NAMES utf8mb4",
 			// A server's defaults could cut a listing short, or change how a grant is printed.
@@ -113,7 +131,7 @@ func (d *Database) Inspect(ctx context.Context) (*upstream.Inspection, error) {
 		if err := d.hidden(ctx, in, found); err != nil {
 			return fmt.Errorf("looking for hidden calls: %w", err)
 		}
-		if err := in.powers(d.target.Load().Database, found); err != nil {
+		if err := in.powers(d.target.Database, found); err != nil {
 			return fmt.Errorf("reading the login's privileges: %w", err)
 		}
 		return nil
@@ -168,7 +186,7 @@ func (d *Database) hidden(ctx context.Context, in inspector, found *upstream.Ins
 }
 
 func (d *Database) refusal(ctx context.Context, sql string, policy *classify.Policy) (*classify.Refusal, error) {
-	verdict, err := d.catalog.Classify(ctx, sql, classifier.Session{Database: d.target.Load().Database}, policy)
+	verdict, err := d.catalog.Classify(ctx, sql, classifier.Session{Database: d.target.Database}, policy)
 	if err != nil {
 		return nil, err
 	}

@@ -1,4 +1,5 @@
-package mysql
+// Package link is one connection to a MySQL or MariaDB server.
+package link
 
 import (
 	"bytes"
@@ -7,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,14 +16,15 @@ import (
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/selectgate/selectgate/internal/config/dsn"
+	"github.com/selectgate/selectgate/internal/mysql/proto"
 )
 
 // connectTimeout bounds reaching a server and logging in to it.
 const connectTimeout = 8 * time.Second
 
-// dial logs in to the target. The connection never has LOCAL_FILES or multi-statements, which
+// Connect logs in to the target. The connection never has LOCAL_FILES or multi-statements, which
 // go-mysql offers only when told to. extended asks for MariaDB's extended metadata, which go-mysql cannot read.
-func dial(ctx context.Context, target dsn.Target, extended bool, options ...client.Option) (*client.Conn, error) {
+func Connect(ctx context.Context, target dsn.Target, extended bool, options ...client.Option) (*client.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	config, err := target.TLSConfig()
@@ -33,6 +36,21 @@ func dial(ctx context.Context, target dsn.Target, extended bool, options ...clie
 		return logIn(ctx, target, nil, extended, options)
 	}
 	return conn, err
+}
+
+// Aside does work on a connection of its own, which is closed when ctx ends.
+func Aside(ctx context.Context, target dsn.Target, work func(*client.Conn) error) error {
+	conn, err := Connect(ctx, target, false)
+	if err != nil {
+		return err
+	}
+	socket := conn.Conn.Conn
+	hangUp := func() { _ = socket.Close() } // as a rule Quit has closed it already
+	defer hangUp()
+	defer context.AfterFunc(ctx, hangUp)()
+	err = work(conn)
+	_ = conn.Quit() // a courtesy, which keeps the server's count of aborted clients down
+	return err
 }
 
 func logIn(ctx context.Context, target dsn.Target, config *tls.Config, extended bool, options []client.Option) (conn *client.Conn, err error) {
@@ -65,7 +83,7 @@ func logIn(ctx context.Context, target dsn.Target, config *tls.Config, extended 
 		c.UnsetCapability(protocol.CLIENT_QUERY_ATTRIBUTES)
 		c.SetAttributes(map[string]string{"program_name": "selectgate"})
 		c.SetTLSConfig(config)
-		c.BufferSize = writeBuffer
+		c.BufferSize = 2 << 10
 		return c.SetCollation("utf8mb4_general_ci") // the default is one that MariaDB does not know
 	}
 	return client.ConnectWithDialer(ctx, network, address, target.User, string(target.Password), target.Database,
@@ -87,5 +105,25 @@ func (c *discreetConn) Write(packet []byte) (int, error) {
 	if len(packet) > header && bytes.Equal(packet[header:], c.password) {
 		return 0, errors.New("the server asked for the password in clear text, which needs TLS")
 	}
+	return c.Conn.Write(packet)
+}
+
+// An extendingConn asks for MariaDB's extended metadata in go-mysql's login, which has no option for
+// it. MariaDB takes the request from the first packet, which is never inside TLS. To MySQL it is filler.
+type extendingConn struct {
+	net.Conn
+	asked bool
+}
+
+func (c *extendingConn) NetConn() net.Conn { return c.Conn }
+
+func (c *extendingConn) Write(packet []byte) (int, error) {
+	const capabilities, extensions = 4, 32 // where each starts, counting the header
+	if !c.asked && len(packet) > extensions {
+		packet = slices.Clone(packet)
+		packet[capabilities] &^= byte(protocol.CLIENT_LONG_PASSWORD)
+		packet[extensions] = proto.ExtendedMetadata
+	}
+	c.asked = true
 	return c.Conn.Write(packet)
 }

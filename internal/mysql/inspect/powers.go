@@ -1,11 +1,16 @@
-package mysql
+package inspect
 
 import (
+	"context"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/go-mysql-org/go-mysql/client"
+
+	"github.com/selectgate/selectgate/internal/config/dsn"
+	"github.com/selectgate/selectgate/internal/mysql/link"
 	"github.com/selectgate/selectgate/internal/upstream"
 )
 
@@ -179,4 +184,44 @@ func abridge(privileges []string) string {
 		return fmt.Sprintf("%s and %d more", strings.Join(privileges[:maxNamed], ", "), len(privileges)-maxNamed)
 	}
 	return strings.Join(privileges, ", ")
+}
+
+// readingPrivileges are those that let a login look and nothing more.
+var readingPrivileges = []string{"USAGE", "SELECT", "SHOW VIEW", "SHOW DATABASES", "SHOW_ROUTINE", "SHOW CREATE ROUTINE"}
+
+var (
+	grantLine  = regexp.MustCompile("^GRANT ([A-Z].*?) ON ")
+	columnList = regexp.MustCompile(`\s*\([^)]*\)`)
+)
+
+// Powers says what the login can do beyond reading, or "".
+func Powers(ctx context.Context, target dsn.Target) (string, error) {
+	var powers []string
+	err := link.Aside(ctx, target, func(conn *client.Conn) error {
+		grants, err := conn.Execute("SHOW GRANTS") // on both servers this takes in the active roles
+		if err != nil {
+			return fmt.Errorf("reading the login's grants: %w", err)
+		}
+		for _, row := range grants.Values {
+			match := grantLine.FindStringSubmatch(string(row[0].AsString()))
+			if match == nil { // the grant of a role
+				continue
+			}
+			for privilege := range strings.SplitSeq(columnList.ReplaceAllString(match[1], ""), ",") {
+				if privilege = strings.TrimSpace(privilege); !slices.Contains(readingPrivileges, privilege) && !slices.Contains(powers, privilege) {
+					powers = append(powers, privilege)
+				}
+			}
+		}
+		return nil
+	})
+	const named = 4
+	switch {
+	case err != nil || len(powers) == 0:
+		return "", err
+	case len(powers) > named:
+		return fmt.Sprintf("holds %s and %d more privileges", strings.Join(powers[:named], ", "), len(powers)-named), nil
+	default:
+		return "holds " + strings.Join(powers, ", "), nil
+	}
 }
