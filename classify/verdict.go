@@ -91,6 +91,8 @@ type Statement struct {
 	Chain bool
 	// Binary is set for a cursor that is declared BINARY.
 	Binary bool
+	// Hold is set for a cursor that is declared WITH HOLD.
+	Hold bool
 	// Header is set for a COPY whose first line names the columns, and so is no row.
 	Header bool
 	// CatalogOnly is set if the statement reads the system catalog and no other source of rows.

@@ -66,7 +66,6 @@ var statementsByRule = map[classify.Rule]string{
 		LISTEN c
 		COMMIT PREPARED 'x'
 		SET CONSTRAINTS ALL DEFERRED
-		EXPLAIN DECLARE c CURSOR WITH HOLD FOR SELECT 1
 		EXPLAIN (DEBUG) SELECT 1
 		SELECT DEFAULT
 		SET search_path = pg_toast; EXECUTE p

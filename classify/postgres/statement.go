@@ -113,11 +113,9 @@ func (j *judge) transaction(n syntax.Node) classify.Statement {
 
 func (j *judge) declare(n syntax.Node, text string) classify.Statement {
 	const binary, withHold = 0x01, 0x20
-	if n.Int("options")&withHold != 0 {
-		j.refuse(nil, classify.RuleStatement, "a cursor WITH HOLD would outlive its transaction; declare it without, after BEGIN")
-	}
 	j.walk(n.Field("query"))
-	return classify.Statement{Kind: classify.Declare, Name: n.Text("portalname"), Tag: "DECLARE CURSOR", Plan: text, Binary: n.Int("options")&binary != 0}
+	return classify.Statement{Kind: classify.Declare, Name: n.Text("portalname"), Tag: "DECLARE CURSOR", Plan: text,
+		Binary: n.Int("options")&binary != 0, Hold: n.Int("options")&withHold != 0}
 }
 
 // explainOptions are the server's own. Extensions can add others.

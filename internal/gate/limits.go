@@ -7,6 +7,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config"
+	"github.com/selectgate/selectgate/internal/postgres"
 	"github.com/selectgate/selectgate/internal/upstream"
 )
 
@@ -27,7 +28,9 @@ func serverTimeouts(limits *config.Limits) upstream.Timeouts {
 	// The gateway releases an idle transaction itself, so the server's turn comes later. To the
 	// server, a transaction is already idle while a slow client is still reading.
 	const margin = 5 * time.Second
-	return upstream.Timeouts{Statement: limits.StatementTimeout, Idle: limits.IdleInTransactionTimeout + limits.StatementTimeout + margin}
+	return upstream.Timeouts{
+		Statement: limits.StatementTimeout, Idle: limits.IdleInTransactionTimeout + limits.StatementTimeout + margin, Transaction: limits.MaxTransactionTime,
+	}
 }
 
 func (l limits) Within(asked time.Duration) (done func()) {
@@ -117,6 +120,18 @@ func (s *Session) releaseTime() time.Time {
 	}
 	idle := upstream.Lower(s.agent.Limits.IdleInTransactionTimeout, tx.IdleLimit)
 	return time.Now().Add(min(idle, s.transactionTimeLeft(tx)))
+}
+
+// releaseCursors ends the cursors that have kept a transaction of their own for max_transaction_time.
+// It returns when the next will have, or zero. The caller has locked the session.
+func (s *Session) releaseCursors() time.Time {
+	limit := s.agent.Limits.MaxTransactionTime
+	if conn, ok := s.connection.(*postgres.Conn); ok && conn.HasCursors() {
+		if oldest := conn.ReleaseCursors(time.Now().Add(-limit)); !oldest.IsZero() {
+			return oldest.Add(limit)
+		}
+	}
+	return time.Time{}
 }
 
 // release lets go of an overdue transaction, so that its locks and snapshot hold nobody up. If that

@@ -58,6 +58,8 @@ func (s *Session) inspect(now time.Time) {
 		s.connected = !s.inBackground(s.connection.Disconnect)
 	case running == nil && !s.releaseAt.IsZero() && now.After(s.releaseAt):
 		s.inBackground(s.release)
+	case running == nil && !s.cursorsAt.IsZero() && now.After(s.cursorsAt):
+		s.inBackground(func() { s.releaseCursors() })
 	case running == nil:
 	case running.ctx.Err() != nil:
 		// The call may be stuck writing to a client that has stopped reading.

@@ -50,6 +50,7 @@ type Session struct {
 	mu        sync.Mutex
 	running   *activity // nil between calls
 	releaseAt time.Time // when the open transaction is overdue; zero if there is none
+	cursorsAt time.Time // the same for the oldest cursor that has a transaction of its own
 	connected bool      // whether the connection may be holding anything on the server
 	calls     int64
 	alarm     alarm
@@ -201,8 +202,8 @@ func (s *Session) unlock() {
 		}
 	}
 	s.connection.Offer()
-	releaseAt := s.releaseTime()
+	releaseAt, cursorsAt := s.releaseTime(), s.releaseCursors()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.releaseAt = releaseAt
+	s.releaseAt, s.cursorsAt = releaseAt, cursorsAt
 }

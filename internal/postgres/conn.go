@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/postgres/link"
@@ -18,16 +19,19 @@ import (
 type Conn struct {
 	*session.Session
 	database *Database
-	seat     pool.Seat[*link.Link]
+	seat     *pool.Seat[*link.Link]
 	// link is nil unless the seat holds one. That is while a call runs, and for as long as the session cannot lend it.
 	link   *link.Link
 	linkID atomic.Uint64
+	holds  map[*session.Hold]held
+	// timeouts are those of the last statement that was sent.
+	timeouts upstream.Timeouts
 }
 
 // Connect opens a session with the client's startup settings, which the classifier has passed. Its
 // error is a refusal, or the server's complaint about one of those settings.
 func (d *Database) Connect(ctx context.Context, agent string, startup []classify.Setting, limits upstream.Timeouts) (*Conn, error) {
-	c := &Conn{database: d, seat: pool.Seat[*link.Link]{Pool: &d.pool, Agent: agent, Dial: d.openLink}}
+	c := &Conn{database: d, seat: d.newSeat(agent)}
 	key := ""
 	for _, setting := range startup {
 		key += fmt.Sprintf("%q%q", setting.Name, session.Text(setting))
@@ -55,10 +59,7 @@ func (c *Conn) confirm(ctx context.Context, startup []classify.Setting, limits u
 	state := login.State(limits)
 	reported, err := l.Try(&session.Trial{Before: state, After: state})
 	login = login.Confirmed(reported)
-	if l.Rollback(); l.Closed() {
-		c.seat.Drop()
-	}
-	c.seat.Leave()
+	leave(c.seat, l)
 	if refused, ok := errors.AsType[*proto.Error](err); ok {
 		err = proto.Errorf(refused.Code, "%s", refused.Message)
 	}
@@ -90,14 +91,14 @@ func (c *Conn) borrow(run *upstream.Run) (err error) {
 			return upstream.Unreachable
 		}
 	}
-	if c.link != nil {
-		c.linkID.Store(uint64(c.link.ID))
-	}
 	return context.Cause(run.Context)
 }
 
 // follow makes the link and the session agree on whether the server has a transaction.
 func (c *Conn) follow() {
+	if hold := c.TakeHold(); hold != nil { // a cursor keeps its link, so the session has that
+		c.setAside(hold)
+	}
 	if c.link == nil {
 		return
 	}
@@ -116,20 +117,24 @@ func (c *Conn) follow() {
 func (c *Conn) drop() {
 	c.seat.Drop()
 	c.link = nil
-	c.linkID.Store(0)
 }
 
 // Offer lets the pool have the link until the next call, if the session can do without it.
 func (c *Conn) Offer() {
+	c.closeHolds()
 	switch {
-	case c.link == nil || !c.Lendable():
+	case c.link == nil:
+	case !c.Lendable():
+		c.linkID.Store(uint64(c.link.ID))
+		return
 	case c.link.Tainted():
-		c.Disconnect()
+		c.Released()
+		c.drop()
 	default:
 		c.seat.Offer()
 		c.link = nil
-		c.linkID.Store(0)
 	}
+	c.linkID.Store(0)
 }
 
 // LinkID returns the server's process id for the link that the session holds, or zero.
@@ -138,12 +143,12 @@ func (c *Conn) LinkID() uint64 { return c.linkID.Load() }
 // Sync ends a series of statements, of which the last may have failed, and returns the transaction
 // status for the client.
 func (c *Conn) Sync(failed bool) (status byte) {
-	was := c.OnServer()
-	if status = c.Session.Sync(failed); was && !c.OnServer() {
-		c.hold()
-		c.follow()
+	if !c.OnServer() || c.InBlock() {
+		return c.Session.Sync(failed)
 	}
-	return status
+	c.hold()
+	defer c.follow()
+	return c.Session.Sync(failed)
 }
 
 // Release rolls the server's transaction back, if it can be begun again without the client's knowing.
@@ -157,22 +162,31 @@ func (c *Conn) Release() bool {
 	return true
 }
 
-// Disconnect closes the link, which rolls back its transaction and frees every lock. A transaction
+// Disconnect closes the links, which rolls back their transactions and frees every lock. A transaction
 // that cannot be begun again unnoticed is lost.
 func (c *Conn) Disconnect() {
 	c.hold()
 	c.Interrupted(session.ErrLost)
 	c.drop()
+	for hold, h := range c.holds {
+		hold.Lost = session.ErrHoldLost
+		h.link.Close()
+	}
+	c.closeHolds()
 }
 
-// Leave ends the session. Its link is cleared, and stays open for another.
+// Leave ends the session. Its links are cleared, and stay open for others.
 func (c *Conn) Leave() {
-	if c.hold(); c.link == nil {
-		return
+	c.ReleaseCursors(time.Now())
+	if c.hold(); c.link != nil {
+		leave(c.seat, c.link)
+		c.link = nil
 	}
-	if c.link.Clear(); c.link.Closed() || c.link.Tainted() {
-		c.seat.Drop()
+}
+
+func leave(seat *pool.Seat[*link.Link], l *link.Link) {
+	if l.Clear(); !l.Alive() || l.Tainted() {
+		seat.Drop()
 	}
-	c.seat.Leave()
-	c.link = nil
+	seat.Leave()
 }

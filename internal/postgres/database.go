@@ -81,8 +81,9 @@ func (d *Database) Judge(ctx context.Context, policy *classify.Policy) session.J
 	}
 }
 
-func (d *Database) openLink(ctx context.Context) (*link.Link, error) {
-	return link.Open(ctx, *d.target.Load(), d.log)
+func (d *Database) newSeat(agent string) *pool.Seat[*link.Link] {
+	dial := func(ctx context.Context) (*link.Link, error) { return link.Open(ctx, *d.target.Load(), d.log) }
+	return &pool.Seat[*link.Link]{Pool: &d.pool, Agent: agent, Dial: dial}
 }
 
 func (d *Database) knownLogin(key string) (session.Login, bool) {

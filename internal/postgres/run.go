@@ -99,6 +99,7 @@ func inQuery(err error, judged *classify.Statement, offset int) error {
 // perform checks that a step can go ahead, then has the server or the session do it.
 func (c *Conn) perform(run *upstream.Run, step *session.Step, judged *classify.Statement, recorded upstream.Recorded, out Results) error {
 	c.hold()
+	c.closeHolds()
 	defer c.follow()
 	if err := c.Check(step, judged, run.Gate); err != nil {
 		return err
@@ -119,8 +120,11 @@ func (c *Conn) perform(run *upstream.Run, step *session.Step, judged *classify.S
 // forward has the server do a step.
 func (c *Conn) forward(run *upstream.Run, step *session.Step, recorded upstream.Recorded, out Results) error {
 	defer run.Gate.Within(c.StatementTimeout())()
-	if err := c.borrow(run); err != nil {
-		return err
+	hold := c.HoldOf(step)
+	if hold == nil {
+		if err := c.borrow(run); err != nil {
+			return err
+		}
 	}
 	request, err := c.Request(step, recorded, c.database.Judge(run.Context, run.Policy))
 	if err != nil {
@@ -133,7 +137,9 @@ func (c *Conn) forward(run *upstream.Run, step *session.Step, recorded upstream.
 		}
 		request.Execute = false
 	}
-	outcome, err := c.link.Run(run, c.Enter(run.Gate.Timeouts()), request, out)
+	l, state := c.route(hold, run.Gate.Timeouts())
+	c.linkID.Store(uint64(l.ID))
+	outcome, err := l.Run(run, state, request, out)
 	err = c.Ran(step, request, &outcome, err)
 
 	executed := step.Messages.Execute && (outcome.Bound || !request.Bind)
@@ -148,6 +154,15 @@ func (c *Conn) forward(run *upstream.Run, step *session.Step, recorded upstream.
 		out.Reply(outcome.Ending)
 	}
 	return err
+}
+
+// route returns the link for a statement that is about to be sent, and the state to send it in.
+func (c *Conn) route(hold *session.Hold, timeouts upstream.Timeouts) (*link.Link, session.State) {
+	c.timeouts = timeouts
+	if hold != nil {
+		return c.holds[hold].link, c.HoldState(timeouts)
+	}
+	return c.link, c.Enter(timeouts)
 }
 
 func tagOf(judged *classify.Statement, outcome *session.Outcome) string {

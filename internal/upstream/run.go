@@ -79,8 +79,9 @@ type Gate interface {
 	StandAside(wait func() error) error
 }
 
-// Timeouts are the server's own limits on a statement, and on a transaction that is idle.
-type Timeouts struct{ Statement, Idle time.Duration }
+// Timeouts are the server's own limits on a statement, and on a transaction that is idle. Transaction
+// is the longest that the gateway lets one last.
+type Timeouts struct{ Statement, Idle, Transaction time.Duration }
 
 // Permit returns an error unless the run's receipt shows that sql is on disk as an allowed call.
 func (r *Run) Permit(sql string) error {

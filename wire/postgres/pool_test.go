@@ -32,7 +32,7 @@ func eachPool(t *testing.T, size int, test func(*testing.T, *testgate.Gateway)) 
 }
 
 func TestPooledAnswersAreThoseOfADirectConnection(t *testing.T) {
-	eachPool(t, 1, func(t *testing.T, g *testgate.Gateway) {
+	eachPool(t, 2, func(t *testing.T, g *testgate.Gateway) { // a cursor WITH HOLD takes one
 		for name, messages := range transcripts {
 			gated, direct := connectRaw(t, g.URL()), readOnly(t, g.Setup.Server)
 			compare(t, gated.play(messages), direct.play(messages), name)
@@ -46,13 +46,13 @@ func TestInterleavedSessionsOnASmallPoolEachSeeTheirOwnConnection(t *testing.T) 
 		"SET search_path = information_schema", "SELECT set_config('search_path', 'public,information_schema', true)", "SELECT count(*) FROM orders", "SHOW search_path",
 		"SET client_encoding = LATIN1", "SELECT chr(233)", "SET DateStyle = German", "SELECT date '2024-02-01'", "SET lock_timeout = '3s'", "SHOW lock_timeout",
 	}
-	eachPool(t, 2, func(t *testing.T, g *testgate.Gateway) {
+	eachPool(t, 3, func(t *testing.T, g *testgate.Gateway) {
 		random := rand.New(rand.NewPCG(14, 1)) //nolint:gosec // seeded on purpose
 		type pair struct {
 			gated, direct *raw
 			history       []string
 		}
-		var pairs [6]pair
+		var pairs [8]pair
 		for step := range 900 {
 			i := random.IntN(len(pairs))
 			p := &pairs[i]
@@ -64,7 +64,7 @@ func TestInterleavedSessionsOnASmallPoolEachSeeTheirOwnConnection(t *testing.T) 
 				*p = pair{gated: connectRaw(t, g.URL()), direct: readOnly(t, g.Setup.Server)}
 			}
 			choices := slices.Concat(statements, more)
-			if i == 0 { // a cursor keeps its link, and nobody here would make way for a third
+			if i == 0 { // its cursors can keep two links, and nobody here could wait for the third
 				choices = append(choices, cursors...)
 			}
 			text := choices[random.IntN(len(choices))]
@@ -79,9 +79,6 @@ func TestInterleavedSessionsOnASmallPoolEachSeeTheirOwnConnection(t *testing.T) 
 			}
 			p.history = append(p.history, text)
 			got, want := outcomes(p.gated.play(messages)), outcomes(p.direct.play(messages))
-			if strings.Contains(fmt.Sprint(got), "25P02") && strings.Contains(fmt.Sprint(want), "ready E") {
-				continue // which of two errors a failed transaction gives is the server's whim
-			}
 			compare(t, got, want, fmt.Sprintf("step %d:\n%s", step, strings.Join(p.history[max(0, len(p.history)-15):], "\n")))
 		}
 	})

@@ -136,20 +136,22 @@ func withParameter(dsn, parameter string) string {
 func TestAnAgentAndAnApplicationShareServerConnectionsAndNothingElse(t *testing.T) {
 	dbtest.Each(t, classify.Postgres, func(t *testing.T, server *testdb.Server) {
 		schema := reports(t, server)
-		dsn := dbtest.PgBouncer(t, server, testdb.TransactionPooling, "default_pool_size = 2").DSN("shop")
+		dsn := dbtest.PgBouncer(t, server, testdb.TransactionPooling, "default_pool_size = 3").DSN("shop")
 		g := testgate.Start(t, testgate.Setup{Server: server, DSN: dsn, Policy: "tables: {deny: [" + schema + ".secrets]}"})
-		applications, agent := []*raw{connectRaw(t, dsn), connectRaw(t, dsn)}, connectRaw(t, g.URL())
-		onBoth := func(messages script) (lines []string) {
+		applications, agent := []*raw{connectRaw(t, dsn), connectRaw(t, dsn), connectRaw(t, dsn)}, connectRaw(t, g.URL())
+		onEach := func(messages script) (lines []string) {
 			for _, part := range []script{queries("BEGIN"), messages, queries("COMMIT")} {
-				lines = slices.Concat(lines, applications[0].play(part), applications[1].play(part))
+				for _, application := range applications {
+					lines = append(lines, application.play(part)...)
+				}
 			}
 			return lines
 		}
-		onBoth(queries("SET search_path = "+schema, "SET app.tenant = 'theirs'", "SET extra_float_digits = -3", "PREPARE theirs AS SELECT 1",
+		onEach(queries("SET search_path = "+schema, "SET app.tenant = 'theirs'", "SET extra_float_digits = -3", "PREPARE theirs AS SELECT 1",
 			"CREATE TEMP TABLE orders AS SELECT 1", "DECLARE held CURSOR WITH HOLD FOR TABLE secrets", "SET ROLE pg_monitor"))
 		state := queries(`SELECT (SELECT string_agg(name || setting, ',' ORDER BY name) FROM pg_settings), current_user, current_setting('app.tenant'),
 			(SELECT string_agg(name, ',') FROM pg_prepared_statements), (SELECT string_agg(name, ',') FROM pg_cursors), to_regclass('pg_temp.orders')`)
-		before := onBoth(state)
+		before := onEach(state)
 
 		agent.want(queries("SELECT count(*), current_user, current_setting('app.tenant', true), 0.123456789012345::float8 FROM orders"),
 			`row ["30" "`+server.User+`" "" "0.123456789012345"]`, "done", "ready I")
@@ -159,7 +161,7 @@ func TestAnAgentAndAnApplicationShareServerConnectionsAndNothingElse(t *testing.
 		agent.want(queries("FETCH held", "CLOSE held", "EXECUTE theirs"), "ERROR 34000", "ready I", "ERROR 34000", "ready I", "ERROR 26000", "ready I")
 		for name, messages := range transcripts {
 			agent.play(messages, queries("ROLLBACK", "DISCARD ALL"))
-			compare(t, onBoth(state), before, name)
+			compare(t, onEach(state), before, name)
 		}
 	})
 }

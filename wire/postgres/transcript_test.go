@@ -59,6 +59,15 @@ var transcripts = map[string]script{
 		extended("DECLARE c SCROLL CURSOR FOR SELECT id FROM orders WHERE id > $1 ORDER BY id", "20"),
 		script{&describe{ObjectType: 'P', Name: "c"}, &execute{Portal: "c", MaxRows: 2}}, extended("FETCH 3 c"), syncs,
 		queries("FETCH BACKWARD 1 c", "CLOSE c", "CLOSE ALL", "CLOSE b", "COMMIT")),
+	"cursors WITH HOLD": slices.Concat(
+		queries("DECLARE h SCROLL CURSOR WITH HOLD FOR SELECT id FROM orders ORDER BY id; FETCH 2 h", "FETCH 2 h", "SELECT 1/0", "BEGIN", "FETCH 2 h",
+			"DECLARE h CURSOR FOR SELECT 1", "FETCH h", "ROLLBACK", "FETCH PRIOR h"),
+		extended("FETCH 3 h"), script{&describe{ObjectType: 'P', Name: "h"}, &execute{Portal: "h", MaxRows: 2}}, syncs,
+		queries("BEGIN"), binds("FETCH 4 h"), runs(1), runs(0), queries("COMMIT", "BEGIN"), binds("FETCH 1 h"), runs(0), queries("COMMIT", "CLOSE h", "FETCH h")),
+	"a cursor WITH HOLD outlives only a commit": queries("BEGIN", "DECLARE a CURSOR WITH HOLD FOR SELECT 1", "ROLLBACK", "FETCH a",
+		"BEGIN", "DECLARE a CURSOR WITH HOLD FOR SELECT now()::date > '2020-01-01'", "DECLARE b CURSOR FOR SELECT 2", "SAVEPOINT s",
+		"DECLARE c CURSOR WITH HOLD FOR SELECT 3", "ROLLBACK TO s", "DECLARE d CURSOR WITH HOLD FOR SELECT date '2024-02-01'", "COMMIT AND CHAIN", "COMMIT",
+		"FETCH a", "FETCH b", "FETCH c", "CLOSE a", "SET DateStyle = German", "FETCH d", "DISCARD ALL", "FETCH d"),
 	"PREPARE and EXECUTE": slices.Concat(
 		queries("PREPARE q(int) AS SELECT name FROM customers WHERE id = $1", "EXECUTE q(1)", "PREPARE q AS SELECT 1", "EXECUTE r"), extended("EXECUTE q"), syncs,
 		script{&bind{PreparedStatement: "q", Parameters: [][]byte{[]byte("2")}}, &execute{}}, syncs,
@@ -137,7 +146,8 @@ var (
 		"SELECT current_setting('timezone'), current_setting('extra_float_digits')", "SHOW timezone", "SHOW extra_float_digits",
 		"PREPARE p AS SELECT 5", "EXECUTE p", "DEALLOCATE p",
 	}
-	cursors = []string{"DECLARE c CURSOR FOR SELECT id FROM orders ORDER BY id", "FETCH 2 c", "FETCH 2 c", "CLOSE c"}
+	cursors = []string{"DECLARE c CURSOR FOR SELECT id FROM public.orders ORDER BY id", "FETCH 2 c", "FETCH 2 c", "CLOSE c",
+		"DECLARE h CURSOR WITH HOLD FOR SELECT id FROM public.orders ORDER BY id", "FETCH 2 h", "CLOSE h"}
 )
 
 // The gateway acts out transactions, savepoints and settings itself. Whatever a client does with them,

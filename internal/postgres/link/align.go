@@ -52,6 +52,9 @@ type prepared struct {
 
 // enter adds to the batch what it takes for the server to be inside the session's transaction.
 func (l *Link) enter(state *session.State) {
+	if state.Held {
+		return
+	}
 	begins := !l.inTransaction
 	if begins {
 		l.addKept(begin)
@@ -261,6 +264,12 @@ func (l *Link) Clear() {
 	l.post()
 	l.server = server{fromDSN: l.fromDSN, guards: l.guards, prepared: map[string]prepared{}}
 	l.prepareKept()
+}
+
+// Keep readies the link to be left alone in its transaction, without waiting.
+func (l *Link) Keep(state session.State) {
+	l.assign(state.Settings)
+	l.post()
 }
 
 // Mirror does to the server's transaction what the client has done to its savepoint at depth.

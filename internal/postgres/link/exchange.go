@@ -76,7 +76,7 @@ func (l *Link) exchange(run *upstream.Run, x *exchange) error {
 		l.failed()
 	}
 	x.completed = failure == nil
-	if _, refused := errors.AsType[*classify.Refusal](stopped); refused && status == 'E' && !x.ends {
+	if _, refused := errors.AsType[*classify.Refusal](stopped); (refused || x.state.Held) && status == 'E' && !x.ends {
 		l.addOwn("ROLLBACK TO " + guard.sql)
 		l.addKept(releaseGuard)
 		l.insist() // failing that, the transaction is resumed or reported lost at the next call

@@ -10,8 +10,6 @@ func Forwarded(statement *classify.Statement) bool {
 	switch statement.Kind {
 	case classify.Read, classify.SetConfig, classify.Declare, classify.Fetch, classify.Prepare, classify.Execute:
 		return true
-	case classify.CloseCursor: // behind a pooler, CLOSE ALL would close the cursors of others too
-		return statement.Name != ""
 	default:
 		return false
 	}
@@ -70,12 +68,7 @@ func (s *Session) Control(statement *classify.Statement, reported map[string]str
 	case classify.Release, classify.RollbackTo:
 		effect.Depth, err = s.unwind(statement)
 	case classify.CloseCursor:
-		effect.Tag = "CLOSE CURSOR ALL"
-		for name, p := range s.portals {
-			if p.judged.Kind != classify.CloseCursor { // it spares the portal that runs it
-				s.ClosePortal(name)
-			}
-		}
+		err = s.closeCursor(statement.Name)
 	case classify.Deallocate:
 		err = s.deallocate(statement.Name)
 	case classify.Discard:
@@ -147,6 +140,25 @@ func (s *Session) unwind(statement *classify.Statement) (depth int, err error) {
 	return depth, nil
 }
 
+// closeCursor carries out CLOSE. Behind a pooler the server's own could reach the cursors of others.
+func (s *Session) closeCursor(name string) error {
+	switch {
+	case name == "":
+		for name, p := range s.portals {
+			if p.judged.Kind != classify.CloseCursor { // it spares the portal that runs it
+				s.ClosePortal(name)
+			}
+		}
+	case s.portals[name] != nil:
+		s.ClosePortal(name)
+	case s.tx.unseen && s.checkName(name) == nil && s.tx.checkRoom(nil) == nil: // a function may have opened it
+		s.tx.closedPortals = append(s.tx.closedPortals, name)
+	default:
+		return proto.Errorf("34000", `cursor "%s" does not exist`, name)
+	}
+	return nil
+}
+
 func (s *Session) deallocate(name string) error {
 	if name != "" && s.statements[name] == nil {
 		return errNoStatement(name)
@@ -163,7 +175,9 @@ func (s *Session) discardAll() error {
 	if s.tx.block {
 		return proto.Errorf("25001", "DISCARD ALL cannot run inside a transaction block")
 	}
-	s.dropPortals(0)
+	for name := range s.portals {
+		s.forgetPortal(name)
+	}
 	s.committed = s.login.settings
 	s.startOver()
 	return s.deallocate("")

@@ -46,6 +46,8 @@ type Portal struct {
 	declared, open bool
 	// started is set once the server has run the portal. Running it again only brings more rows.
 	started bool
+	// hold is set for a cursor that has outlived its transaction.
+	hold *Hold
 	// executes and fetches are what the name in an EXECUTE or a FETCH stood for when it was bound.
 	executes *Statement
 	fetches  *Portal
@@ -124,7 +126,7 @@ func (s *Session) CloseStatement(name string) {
 // ClosePortal forgets a portal, if there is one. The server hears with the next statement.
 func (s *Session) ClosePortal(name string) {
 	name = key(name)
-	if p := s.portals[name]; p != nil && Forwarded(&p.judged) && name != "" {
+	if p := s.portals[name]; p != nil && Forwarded(&p.judged) && name != "" && p.hold == nil && (p.fetches == nil || p.fetches.hold == nil) {
 		s.tx.closedPortals = append(s.tx.closedPortals, name)
 	}
 	s.tx.cut = s.tx.cut && name != ""
@@ -141,7 +143,7 @@ func (s *Session) forgetPortal(name string) {
 // dropPortals forgets the portals made under at least depth savepoints, which the server drops by itself.
 func (s *Session) dropPortals(depth int) {
 	for name, p := range s.portals {
-		if p.depth >= depth {
+		if p.depth >= depth && p.hold == nil {
 			s.forgetPortal(name)
 		}
 	}

@@ -25,7 +25,7 @@ type Request struct {
 	Simple bool
 	// Ends is set if the server's transaction can end with the request.
 	Ends bool
-	// Unknown is set for a FETCH or CLOSE of a cursor that the session has not itself declared.
+	// Unknown is set for a FETCH from a cursor that the session has not itself declared.
 	Unknown bool
 }
 
@@ -60,14 +60,18 @@ func (s *Session) Request(step *Step, recorded upstream.Recorded, judge Judge) (
 	if m.Parse {
 		step.statement.recorded = recorded
 	}
+	hold := s.HoldOf(step)
 	if m.Bind {
 		s.newPortal(step)
 	}
 	r := &Request{
 		Step: *m, Prepared: s.prepared(step.statement, recorded.Plan(&step.Judged)), Simple: step.simple,
 		// After set_config the transaction has to stay, for the server to report the setting as it was made.
-		Ends:    m.Last && !s.tx.block && kind != classify.SetConfig,
-		Unknown: (kind == classify.Fetch || kind == classify.CloseCursor) && s.portals[name] == nil,
+		Ends:    m.Last && !s.tx.block && kind != classify.SetConfig && hold == nil && !step.Judged.Hold && !s.anyAwaitsHold(),
+		Unknown: kind == classify.Fetch && s.portals[name] == nil,
+	}
+	if hold != nil && step.portal != nil && !step.portal.declared {
+		r.Portal, hold.fetching = "", step.portal
 	}
 	if r.Result = step.Fetches(); r.Result == nil {
 		r.Result = new(upstream.Result) // for what comes before there is a portal
@@ -107,7 +111,7 @@ func (s *Session) Ran(step *Step, r *Request, outcome *Outcome, err error) error
 		s.statements[r.Statement] = step.statement
 	}
 	if outcome.Bound {
-		s.portals[r.Portal] = step.portal
+		s.portals[step.Messages.Portal] = step.portal
 	}
 	for _, p := range [...]Prepared{r.Prepared, r.Executes} {
 		if p.Unreadable != nil && errors.Is(err, p.Unreadable) {
@@ -115,7 +119,7 @@ func (s *Session) Ran(step *Step, r *Request, outcome *Outcome, err error) error
 		}
 	}
 	s.tx.unseen = s.tx.unseen || step.Judged.Traits.CallsAllowed
-	if outcome.Ended {
+	if outcome.Ended && s.HoldOf(step) == nil {
 		s.Released()
 	}
 	if outcome.Sent && r.Execute && r.Result.Overflow == nil {
@@ -165,8 +169,6 @@ func (s *Session) apply(step *Step, r *Request, reported map[string]string) {
 			sql: step.SQL(), state: step.state, judged: judged, depth: len(s.tx.savepoints), declared: true, started: true,
 			result: upstream.Result{CatalogOnly: judged.CatalogOnly},
 		}
-	case classify.CloseCursor:
-		s.forgetPortal(judged.Name)
 	default:
 	}
 }

@@ -29,6 +29,8 @@ type Session struct {
 	portals    map[string]*Portal
 	// closes counts the statements that have been closed.
 	closes int
+	// newHold is the one that the last commit made, until it is taken.
+	newHold *Hold
 
 	// listed is State.Settings for the present settings and listedFor, or nil if that is to be worked out.
 	listed    []Setting
@@ -123,6 +125,8 @@ func (s *Session) Fail(err error) error {
 
 // A State is what the server's transaction must be like for the session's next statement.
 type State struct {
+	// Held is set for the link of a Hold, whose transaction stays as it is and must survive any error.
+	Held bool
 	// Isolation is always given. Deferrable is empty unless the client has chosen.
 	Isolation, Deferrable string
 	Savepoints            int

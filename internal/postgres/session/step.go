@@ -146,7 +146,7 @@ func (s *Session) Check(step *Step, judged *classify.Statement, gate upstream.Ga
 			return err
 		}
 	}
-	return s.checkNamed(step, gate)
+	return cmp.Or(s.checkNamed(step, gate), s.checkHold(step))
 }
 
 // checkNamed checks what the step's text uses or creates by name.
@@ -169,6 +169,10 @@ func (s *Session) checkNamed(step *Step, gate upstream.Gate) error {
 		return classify.Refuse(classify.RuleStatement, "FETCH and MOVE work only on a cursor or portal of a plain query; send Execute for this one")
 	case kind == classify.Prepare && m.Execute && prepared != nil:
 		return errStatementExists(name)
+	case kind == classify.Declare && m.Execute && cursor != nil && cursor.hold != nil: // the session's own link does not have it
+		return proto.Errorf("42P03", `cursor "%s" already exists`, name)
+	case kind == classify.Declare && m.Execute && step.Judged.Hold:
+		return cmp.Or(s.checkNew(gate, name, step.SQL()), s.checkRoomToHold())
 	case kind == classify.Prepare && m.Execute, kind == classify.Declare && m.Execute, kind == classify.Fetch && cursor == nil:
 		return s.checkNew(gate, name, step.SQL())
 	case kind == classify.SetConfig:

@@ -63,7 +63,7 @@ const (
 
 // checkRoom refuses to let the transaction grow by these settings, or by a savepoint, if it is full.
 func (tx *transaction) checkRoom(more []classify.Setting) error {
-	size := tx.kept()
+	size := tx.kept() + entrySize*len(tx.closedPortals)
 	for _, change := range more {
 		size += entrySize
 		for _, text := range change.Values {
@@ -89,6 +89,7 @@ func (tx *transaction) kept() int {
 func (s *Session) end(commit bool) {
 	if commit {
 		s.committed = s.tx.lasting
+		s.keepCursors()
 	}
 	s.dropPortals(0)
 	if s.tx.changed {
@@ -116,6 +117,9 @@ func (s *Session) Sync(failed bool) (status byte) {
 	}
 }
 
+// InBlock reports whether the client has begun a transaction, and not ended it.
+func (s *Session) InBlock() bool { return s.tx.block }
+
 // OnServer reports whether the server has a transaction for the session.
 func (s *Session) OnServer() bool { return !s.tx.began.IsZero() }
 
@@ -137,7 +141,7 @@ func (s *Session) Resumable() bool {
 		return true
 	}
 	for name, p := range s.portals {
-		if p.open && (name != "" || !p.started) || p.declared {
+		if p.hold == nil && (p.open && (name != "" || !p.started) || p.declared) {
 			return false
 		}
 	}
