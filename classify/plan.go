@@ -2,6 +2,8 @@ package classify
 
 import (
 	"iter"
+	"slices"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 )
@@ -22,8 +24,26 @@ type Edit struct {
 	Start, End int
 	// Text is in the client's encoding.
 	Text string
+	// SessionID is set if Text is to be followed by the session's id, as WithSessionID does.
+	SessionID bool
 	// CopyStart and CopyEnd are the offsets of a piece of the client's text that follows Text, if any.
 	CopyStart, CopyEnd int
+}
+
+// WithSessionID returns the statement with id in the edits that ask for it. One verdict serves all
+// sessions, so it cannot hold the id itself.
+func (s *Statement) WithSessionID(id uint32) *Statement {
+	if !slices.ContainsFunc(s.Edits, func(edit Edit) bool { return edit.SessionID }) {
+		return s
+	}
+	own := *s
+	own.Edits = slices.Clone(s.Edits)
+	for i, edit := range own.Edits {
+		if edit.SessionID {
+			own.Edits[i].Text += strconv.FormatUint(uint64(id), 10)
+		}
+	}
+	return &own
 }
 
 // Text returns what to send to the server for the statement. message is the client's whole text.

@@ -73,6 +73,7 @@ type Statement struct {
 	// Name is the savepoint, cursor, prepared statement, database or connection that Kind speaks of.
 	Name string
 	// Tag is PostgreSQL's command tag for the kinds that the gateway answers itself, such as "RESET".
+	// For KillQuery and KillConnection it is the name of the result's column.
 	Tag string
 	// Settings are what the statement changes, in order.
 	Settings []Setting

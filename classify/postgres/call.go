@@ -57,6 +57,7 @@ func (j *judge) call(n syntax.Node) {
 			j.refuseFunction(n, "function", f)
 		}
 		j.query.callsAllowed = j.query.callsAllowed || objection(f) != ""
+		j.query.asksID = j.query.asksID || f.BuiltIn && f.Name == "pg_backend_pid"
 		j.query.otherRows = j.query.otherRows || !fromCatalog(f, n.Field("args"))
 		j.checkTableArguments(n, f)
 	}

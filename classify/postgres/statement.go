@@ -35,6 +35,9 @@ func (j *judge) statement(raw syntax.Node) classify.Statement {
 	if statement.Kind != classify.Prepare { // its parameters come from EXECUTE
 		statement.Params = j.query.params
 	}
+	if len(statement.Edits) == 0 {
+		statement.Edits = j.ownID(&statement)
+	}
 	j.follow(statement)
 	return statement
 }
@@ -45,6 +48,9 @@ func (j *judge) dispatch(n syntax.Node, text string) classify.Statement {
 	case "SelectStmt":
 		if isSetConfig(n) {
 			return j.setConfig(n)
+		}
+		if statement, ok := j.signal(text); ok {
+			return statement
 		}
 		j.walk(n)
 		return classify.Statement{Kind: classify.Read, Plan: text}

@@ -16,6 +16,8 @@ type query struct {
 	readsCatalog, otherRows bool
 	// callsAllowed is set by a function that only functions.allow admits.
 	callsAllowed bool
+	// asksID is set by a call of pg_backend_pid.
+	asksID bool
 	// ctes holds, by name, the common table expressions in scope, innermost last.
 	ctes map[string][]syntax.Node
 	// items are the statement's FROM items, and suspects its fields that share a refused function's name.

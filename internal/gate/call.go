@@ -209,7 +209,7 @@ func (c *call) free(req *request) bool {
 
 func (s *Session) run(c *call, req *request) (*upstream.Result, error) {
 	run := upstream.Run{
-		Context: c.ctx, Stop: c.stop, Receipt: c.receipt, Verdict: c.verdict, Policy: s.agent.Policy, Gate: limits{s},
+		Context: c.ctx, Stop: c.stop, Receipt: c.receipt, Verdict: c.verdict, Policy: s.agent.Policy, Gate: limits{s}, SessionID: s.id,
 		Limits: &s.agent.Limits, Meter: &c.meter,
 	}
 	began := time.Now()

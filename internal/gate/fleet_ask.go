@@ -19,7 +19,8 @@ const (
 	askSessions  = "sessions"
 	askKill      = "kill"       // Name: a session
 	askCancel    = "cancel"     // Key
-	askKillQuery = "kill_query" // Name: the asking session's agent; Database: its database; ID; Age
+	askKillQuery = "kill_query" // Name, User and Dialect: the asking session's; ID; Age
+	askKillPeer  = "kill_peer"  // the same
 )
 
 type question struct {
@@ -27,6 +28,8 @@ type question struct {
 	Name     string  `json:"name,omitempty"`
 	Everyone bool    `json:"everyone,omitempty"`
 	Database string  `json:"database,omitempty"`
+	User     string  `json:"user,omitempty"`
+	Dialect  string  `json:"dialect,omitempty"`
 	ID       uint64  `json:"id,omitempty"`
 	Key      [8]byte `json:"key,omitzero"`
 	// Age is how long ago the client asked. It is no time of day, as gateways' clocks differ.
@@ -61,7 +64,9 @@ func (m *membership) answer(q question) (r reply) {
 			r.Found = (*cancel)(q.Key)
 		}
 	case askKillQuery:
-		r.Found = g.killQueryHere(q)
+		r.Found = g.signalHere(q) || q.Dialect == "" && g.killQueryHere(q)
+	case askKillPeer:
+		r.Found = g.signalHere(q)
 	default:
 		err = fmt.Errorf("it does not know the request %q", q.Kind)
 	}

@@ -23,7 +23,9 @@ type Client struct {
 	Dialect classify.Dialect
 	// Conn is the socket beneath any TLS. The gate never reads or writes it: it looks whether the
 	// client has hung up, and sets deadlines to wake a front whose session must stop.
-	Conn        net.Conn
+	Conn net.Conn
+	// ID is the process id or connection id that the client is told.
+	ID          uint32
 	Address     netip.AddrPort
 	User        string
 	Database    string // empty for the agent's first
@@ -109,7 +111,7 @@ func (h *Handshake) admit(ctx context.Context, proved bool) (*Session, error) {
 		return nil, refusal
 	}
 	s := &Session{
-		gate: g, login: h.login, socket: h.client.Conn, actor: h.actor(),
+		gate: g, login: h.login, socket: h.client.Conn, id: h.client.ID, actor: h.actor(),
 		database: regime.databases[name], suspended: map[*upstream.Result]*call{},
 	}
 	s.actor.Session, s.actor.Database = audit.NewID(), name

@@ -31,6 +31,7 @@ type Session struct {
 	socket   net.Conn
 	database database
 	began    time.Time
+	id       uint32 // as its client knows it
 	// actor is fixed at login. The principal and application of a call can differ: see caller.
 	actor audit.Actor
 	// ctx ends when the session must, and its cause says why.

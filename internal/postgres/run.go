@@ -111,10 +111,19 @@ func (c *Conn) perform(run *upstream.Run, step *session.Step, judged *classify.S
 	for _, reply := range replies {
 		out.Reply(reply)
 	}
-	if !runs {
+	switch {
+	case !runs:
+		return err
+	case !session.Signals(&step.Judged):
+		return c.control(run, &step.Judged, out)
+	}
+	if err := run.Gate.Signal(step.Target(), step.Judged.Kind == classify.KillConnection); err != nil {
 		return err
 	}
-	return c.control(run, &step.Judged, out)
+	for _, reply := range step.Signalled() {
+		out.Reply(reply)
+	}
+	return nil
 }
 
 // forward has the server do a step.

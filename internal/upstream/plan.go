@@ -4,21 +4,28 @@ import "github.com/selectgate/selectgate/classify"
 
 // Recorded is a client's text that is on disk as an allowed call. Only Run.Recorded makes one, and
 // only a Recorded makes a Plan. A link takes nothing else, so sending unrecorded SQL does not compile.
-type Recorded struct{ message string }
+type Recorded struct {
+	message string
+	session uint32
+}
 
 // Recorded joins sql to the run's receipt. It fails unless that is the receipt for this very text.
 func (r *Run) Recorded(sql string) (Recorded, error) {
 	if !r.Receipt.Covers(sql) {
 		return Recorded{}, classify.Refuse(classify.RuleAudit, "the statement has no audit record, so it was not sent")
 	}
-	return Recorded{sql}, nil
+	return Recorded{sql, r.SessionID}, nil
 }
 
 // Part returns one statement of the text, to be judged by itself.
-func (r Recorded) Part(s *classify.Statement) Recorded { return Recorded{r.message[s.Start:s.End]} }
+func (r Recorded) Part(s *classify.Statement) Recorded {
+	return Recorded{r.message[s.Start:s.End], r.session}
+}
 
 // Plan joins the text to the classifier's verdict on one of its statements.
-func (r Recorded) Plan(s *classify.Statement) Plan { return Plan{s, r.message} }
+func (r Recorded) Plan(s *classify.Statement) Plan {
+	return Plan{s.WithSessionID(r.session), r.message}
+}
 
 // A Plan is one allowed and recorded statement, ready for a link.
 type Plan struct {

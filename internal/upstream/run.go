@@ -54,8 +54,10 @@ type Run struct {
 	Verdict *classify.Verdict
 	Policy  *classify.Policy
 	Gate    Gate
-	Limits  *config.Limits
-	Meter   *Meter
+	// SessionID is the process id or connection id that the client was told at its login.
+	SessionID uint32
+	Limits    *config.Limits
+	Meter     *Meter
 	// Suspended is set by the connection if the call goes on after this run. The call then lasts
 	// until that result is closed.
 	Suspended *Result
@@ -77,6 +79,8 @@ type Gate interface {
 	// StandAside gives up the call's place among max_running while it waits for a link. The sessions
 	// that hold the links may need that place to finish.
 	StandAside(wait func() error) error
+	// Signal cancels the running call of the same login's session with that id, or with end ends that session.
+	Signal(id uint64, end bool) error
 }
 
 // Timeouts are the server's own limits on a statement, and on a transaction that is idle. Transaction

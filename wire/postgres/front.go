@@ -42,6 +42,14 @@ type front struct {
 // gateway's own: the server's would let a client go round it.
 type cancelKey [8]byte
 
+func newCancelKey() (key cancelKey) {
+	_, _ = rand.Read(key[:]) // never fails
+	key[0] &= 0x7f           // drivers take the process id for a positive number
+	return key
+}
+
+func (key cancelKey) processID() uint32 { return binary.BigEndian.Uint32(key[:4]) }
+
 // serve is the life of a connection.
 func (f *front) serve(conn *wire.Conn) {
 	hello, err := readStartup(conn)
@@ -53,9 +61,10 @@ func (f *front) serve(conn *wire.Conn) {
 	}
 	in, out := proto.NewReader(conn, readBuffer), proto.NewWriter(conn, writeBuffer)
 	answers := &answers{out: out}
+	key := newCancelKey()
 	var gated *gate.PostgresSession
 	if err == nil {
-		gated, err = f.login(conn, hello, in, answers)
+		gated, err = f.login(conn, hello, key, in, answers)
 	}
 	if err != nil {
 		if conn.Login().Err() != nil && hello != nil {
@@ -69,11 +78,11 @@ func (f *front) serve(conn *wire.Conn) {
 		return
 	}
 
-	key := f.register(gated)
+	f.register(key, gated)
 	defer f.unregister(key)
 	out.Send(&pgproto3.AuthenticationOk{})
 	out.Send(&pgproto3.ParameterStatus{Name: proto.MarkName, Value: proto.MarkValue})
-	out.Send(&pgproto3.BackendKeyData{ProcessID: binary.BigEndian.Uint32(key[:4]), SecretKey: key[4:]})
+	out.Send(&pgproto3.BackendKeyData{ProcessID: key.processID(), SecretKey: key[4:]})
 
 	err = (&session{gate: gated, in: in, out: out, answers: answers}).serve()
 	if ended := gated.Ended(); ended != nil {
@@ -100,17 +109,10 @@ func violation(format string, args ...any) error {
 	return proto.Errorf("08P01", "selectgate: "+format, args...)
 }
 
-func (f *front) register(s *gate.PostgresSession) (key cancelKey) {
+func (f *front) register(key cancelKey, s *gate.PostgresSession) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for {
-		_, _ = rand.Read(key[:]) // never fails
-		key[0] &= 0x7f           // drivers take the process id for a positive number
-		if f.cancellable[key] == nil {
-			f.cancellable[key] = s
-			return key
-		}
-	}
+	f.cancellable[key] = s
 }
 
 func (f *front) unregister(key cancelKey) {

@@ -23,10 +23,10 @@ const (
 )
 
 // login has the client prove its password, and opens its session.
-func (f *front) login(conn *wire.Conn, hello *startup, in *proto.Reader, answers *answers) (*gate.PostgresSession, error) {
+func (f *front) login(conn *wire.Conn, hello *startup, key cancelKey, in *proto.Reader, answers *answers) (*gate.PostgresSession, error) {
 	out := answers.out
 	handshake := f.gate.Hello(gate.Client{
-		Dialect: classify.Postgres, Conn: conn.Socket(), Address: conn.Address(),
+		Dialect: classify.Postgres, Conn: conn.Socket(), Address: conn.Address(), ID: key.processID(),
 		User: hello.user, Database: hello.database, Application: hello.application,
 	})
 	if err := conn.CheckTLS(); err != nil {

@@ -1,6 +1,9 @@
 package proto
 
-import "github.com/jackc/pgx/v5/pgproto3"
+import (
+	"github.com/jackc/pgx/v5/pgproto3"
+	"github.com/jackc/pgx/v5/pgtype"
+)
 
 // A Front writes the answers to one client. Its replies are those of the extended protocol, and it
 // leaves out what the answer to a Query message does not have.
@@ -49,6 +52,24 @@ func Complete(tag string) Reply { return Reply{'C', append([]byte(tag), 0)} }
 // Parameters returns the description of a statement's parameters.
 func Parameters(types []uint32) Reply {
 	return replyOf(&pgproto3.ParameterDescription{ParameterOIDs: types})
+}
+
+// BooleanColumn describes a result with one column, of type boolean.
+func BooleanColumn(name string, binary bool) Reply {
+	column := pgproto3.FieldDescription{Name: []byte(name), DataTypeOID: pgtype.BoolOID, DataTypeSize: 1, TypeModifier: -1}
+	if binary {
+		column.Format = pgproto3.BinaryFormat
+	}
+	return replyOf(&pgproto3.RowDescription{Fields: []pgproto3.FieldDescription{column}})
+}
+
+// True returns a row for that.
+func True(binary bool) Reply {
+	value := []byte("t")
+	if binary {
+		value[0] = 1
+	}
+	return replyOf(&pgproto3.DataRow{Values: [][]byte{value}})
 }
 
 // Warning returns e as a warning.

@@ -46,6 +46,8 @@ type Portal struct {
 	declared, open bool
 	// started is set once the server has run the portal. Running it again only brings more rows.
 	started bool
+	// binary is set if its first column was asked for in that format.
+	binary bool
 	// hold is set for a cursor that has outlived its transaction.
 	hold *Hold
 	// executes and fetches are what the name in an EXECUTE or a FETCH stood for when it was bound.

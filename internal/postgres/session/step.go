@@ -186,19 +186,23 @@ func (s *Session) checkNamed(step *Step, gate upstream.Gate) error {
 func (s *Session) Answer(step *Step) (replies []proto.Reply, run bool, err error) {
 	m := step.Messages
 	if m.Parse {
+		typeTarget(step)
 		s.statements[m.Statement] = step.statement
 		replies = append(replies, proto.ParseComplete)
 	}
 	if m.DescribeStatement {
-		replies = append(replies, proto.Parameters(step.statement.Types), proto.NoData)
+		replies = append(replies, proto.Parameters(step.statement.Types), columnsOf(&step.Judged, false))
 	}
 	if m.Bind {
+		if params := step.Params(); Signals(&step.Judged) && step.Judged.Params > 0 && len(params) > 0 {
+			step.Judged.Name = params[0].Text
+		}
 		s.newPortal(step)
 		s.portals[m.Portal] = step.portal
 		replies = append(replies, proto.BindComplete)
 	}
 	if m.DescribePortal {
-		replies = append(replies, proto.NoData)
+		replies = append(replies, columnsOf(&step.Judged, step.portal.binary))
 	}
 	if !m.Execute {
 		return replies, false, nil
@@ -221,6 +225,7 @@ func (s *Session) newPortal(step *Step) {
 		sql: step.SQL(), state: step.state, judged: step.Judged, depth: len(s.tx.savepoints),
 		open:   !step.Messages.Execute, // otherwise it is the result that tells
 		result: upstream.Result{CatalogOnly: step.Judged.CatalogOnly},
+		binary: len(step.Messages.ResultFormats) > 0 && step.Messages.ResultFormats[0] == pgproto3.BinaryFormat,
 	}
 	switch step.Judged.Kind {
 	case classify.Execute:
