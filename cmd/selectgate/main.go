@@ -16,6 +16,22 @@ import (
 
 func main() { os.Exit(run()) }
 
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "selectgate",
+		Short:         "A read-only SQL gateway for PostgreSQL and MySQL",
+		Example:       "  selectgate serve --upstream postgres://reader@localhost/shop",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.AddCommand(setupCommands()...)
+	root.AddCommand(controlCommands()...)
+	root.AddCommand(auditCommand())
+	root.AddCommand(evidenceCommands()...)
+	root.AddCommand(deployCommands()...)
+	return root
+}
+
 func run() int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
@@ -24,19 +40,8 @@ func run() int {
 
 	// Cobra checks flags and arguments before this hook, so an error before it is one of usage.
 	started := false
-	root := &cobra.Command{
-		Use:              "selectgate",
-		Short:            "A read-only SQL gateway for PostgreSQL and MySQL",
-		Example:          "  selectgate serve --upstream postgres://reader@localhost/shop",
-		SilenceUsage:     true,
-		SilenceErrors:    true,
-		PersistentPreRun: func(*cobra.Command, []string) { started = true },
-	}
-	root.AddCommand(setupCommands()...)
-	root.AddCommand(controlCommands()...)
-	root.AddCommand(auditCommand())
-	root.AddCommand(evidenceCommands()...)
-	root.AddCommand(deployCommands()...)
+	root := rootCommand()
+	root.PersistentPreRun = func(*cobra.Command, []string) { started = true }
 
 	command, err := root.ExecuteContextC(ctx)
 	switch {
