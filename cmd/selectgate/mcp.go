@@ -29,6 +29,9 @@ func mcpCommand() *cobra.Command {
 			return usagef("give an agent's DSN in --dsn or $SELECTGATE_DSN, as in postgres://agent:password@127.0.0.1:6543/shop")
 		}
 		target, err := dsn.Parse(*text)
+		if err == nil && (len(target.Others) > 0 || target.SessionAttrs != "" || target.ChannelBinding == "require") {
+			err = errors.New("a gateway's DSN takes one host, and neither target_session_attrs nor channel_binding=require")
+		}
 		if err == nil {
 			_, err = target.TLSConfig()
 		}

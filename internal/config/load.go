@@ -104,6 +104,9 @@ func (c *Config) complete() {
 		return ""
 	}
 	c.Listen.Postgres, c.Listen.MySQL = address(classify.Postgres), address(classify.MySQL)
+	for name, target := range c.Databases {
+		c.Databases[name] = target.Tracked()
+	}
 	c.Hash = c.policyHash()
 }
 
@@ -129,6 +132,9 @@ func (c *Config) policyHash() string {
 	for _, name := range slices.Sorted(maps.Keys(c.Databases)) {
 		t := c.Databases[name]
 		text = fmt.Appendf(text, "database %q %q %q %d %q %q %q %q\n", name, t.Dialect, t.Host, t.Port, t.User, t.Database, t.TLS.Mode, t.Params)
+		if len(t.Others) > 0 {
+			text = fmt.Appendf(text, "others %q\n", t.Others)
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.Agents)) {
 		a := c.Agents[name]

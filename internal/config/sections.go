@@ -68,12 +68,13 @@ func (r *reader) tls(n node) (t TLS) {
 }
 
 func (r *reader) database(n node) dsn.Target {
-	var inline, file node
+	var inline, file, command node
 	var poolSize int64
 	r.section(n, keys{
-		"dsn":      func(n node) { inline = n },
-		"dsn_file": func(n node) { file = n },
-		"pool":     func(n node) { r.section(n, keys{"size": bounded(r, &poolSize, count, "10000")}) },
+		"dsn":              func(n node) { inline = n },
+		"dsn_file":         func(n node) { file = n },
+		"password_command": func(n node) { command = n },
+		"pool":             func(n node) { r.section(n, keys{"size": bounded(r, &poolSize, count, "10000")}) },
 	})
 	var target dsn.Target
 	var err error
@@ -84,6 +85,7 @@ func (r *reader) database(n node) dsn.Target {
 	case file.kind != absent:
 		n = file
 		target, err = dsn.Parse(r.fileText(n))
+		target.File = r.file(n, r.text(n))
 	case inline.kind != scalar || r.variables.leads(inline.text):
 		// The variable holds the DSN's own syntax.
 		n = inline
@@ -102,7 +104,27 @@ func (r *reader) database(n node) dsn.Target {
 		r.failf(n, "%v", err)
 	}
 	target.PoolSize = int(poolSize)
+	if command.kind != absent {
+		if target.PasswordCommand = r.command(command); target.Password != "" {
+			r.failf(command, "the DSN has a password too; keep one of the two")
+		}
+	}
 	return target
+}
+
+// command reads a program and its arguments. A program with a slash in its name is a path.
+func (r *reader) command(n node) (words []string) {
+	if n.kind == scalar && strings.ContainsAny(r.text(n), " \t") || n.kind != scalar && len(n.children) == 0 {
+		r.failf(n, "no shell runs it, so write a list with the program and each argument, as in [vault, read, -field=password, db/shop]")
+		return nil
+	}
+	for _, item := range r.items(n) {
+		words = append(words, r.exact(item))
+	}
+	if strings.Contains(words[0], "/") {
+		words[0] = r.file(n, words[0])
+	}
+	return words
 }
 
 func (r *reader) fileText(n node) string {

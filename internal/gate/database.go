@@ -2,6 +2,7 @@ package gate
 
 import (
 	"context"
+	"slices"
 
 	"go.uber.org/zap"
 
@@ -47,5 +48,5 @@ func openDatabase(target dsn.Target, log *zap.Logger) database {
 
 // sameDatabase reports whether sessions opened under one target may go on under the other.
 func sameDatabase(a, b dsn.Target) bool {
-	return a.Dialect == b.Dialect && a.Host == b.Host && a.Port == b.Port && a.Database == b.Database && a.User == b.User
+	return a.Dialect == b.Dialect && slices.Equal(a.Servers(), b.Servers()) && a.Database == b.Database && a.User == b.User
 }

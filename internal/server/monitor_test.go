@@ -32,8 +32,14 @@ func check(t *testing.T, err error) {
 // monitored starts a gateway with a metrics port, and returns its operational log too.
 func monitored(t *testing.T, setup testgate.Setup) (*testgate.Gateway, *observer.ObservedLogs) {
 	t.Helper()
+	return monitoredFrom(t, setup, setup.Config())
+}
+
+// monitoredFrom is monitored for a file that differs from the setup's.
+func monitoredFrom(t *testing.T, setup testgate.Setup, text string) (*testgate.Gateway, *observer.ObservedLogs) {
+	t.Helper()
 	g := testgate.Prepare(t, setup)
-	text := strings.Replace(setup.Config(), "listen: {", `listen: {metrics: "127.0.0.1:0", `, 1)
+	text = strings.Replace(text, "listen: {", `listen: {metrics: "127.0.0.1:0", `, 1)
 	check(t, os.WriteFile(g.ConfigPath, []byte(text), 0o600))
 	cfg, err := config.Load(g.ConfigPath)
 	check(t, err)

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -27,7 +28,14 @@ func (t Target) Address() (network, address string) {
 	}
 }
 
-func (t Target) isSocket() bool { return strings.HasPrefix(t.Host, "/") }
+func (t Target) isSocket() bool { return t.Server().isSocket() }
+
+func (s Server) isSocket() bool { return strings.HasPrefix(s.Host, "/") }
+
+// Local reports whether every server is on this machine.
+func (t Target) Local() bool {
+	return !slices.ContainsFunc(t.Servers(), func(s Server) bool { return !s.isSocket() && !IsLoopback(s.Host) })
+}
 
 // IsLoopback reports whether a host is this machine. It looks no name up, so only "localhost" counts.
 func IsLoopback(host string) bool {
@@ -36,10 +44,11 @@ func IsLoopback(host string) bool {
 
 // settleTLS fills in the mode where the DSN gave none, and refuses settings that contradict each other.
 func (t *Target) settleTLS() error {
+	onlySockets := !slices.ContainsFunc(t.Servers(), func(s Server) bool { return !s.isSocket() })
 	switch {
-	case t.isSocket() && (t.TLS.Mode == "" || t.Dialect == classify.Postgres):
+	case onlySockets && (t.TLS.Mode == "" || t.Dialect == classify.Postgres):
 		t.TLS.Mode = "disable" // PostgreSQL has no TLS on a socket, whatever the mode.
-	case t.TLS.Mode == "" && IsLoopback(t.Host) && t.TLS.CAFile == "":
+	case t.TLS.Mode == "" && t.Local() && t.TLS.CAFile == "":
 		t.TLS.Mode = "prefer"
 	case t.TLS.Mode == "", t.TLS.Mode == "require" && t.TLS.CAFile == "system":
 		t.TLS.Mode = "verify-full"
@@ -52,6 +61,8 @@ func (t *Target) settleTLS() error {
 	switch {
 	case t.TLS.Mode == "verify-ca" && t.TLS.CAFile == "":
 		return errors.New("verify-ca with the system's authorities would accept anyone's certificate; add sslrootcert=FILE or use sslmode=verify-full")
+	case t.ChannelBinding == "require" && t.TLS.Mode == "disable":
+		return errors.New("channel_binding=require needs TLS, which sslmode=disable and a Unix socket do not have")
 	case (t.TLS.CertFile == "") != (t.TLS.KeyFile == ""):
 		return errors.New("the DSN has only one of sslcert and sslkey; give both")
 	}
@@ -136,20 +147,30 @@ func (t Target) URL() string {
 	for name, value := range t.Params {
 		query.Set(name, value)
 	}
-	for name, value := range (fields{"sslmode": t.TLS.Mode, "sslrootcert": t.TLS.CAFile, "sslcert": t.TLS.CertFile, "sslkey": t.TLS.KeyFile}) {
+	for name, value := range (fields{
+		"sslmode": t.TLS.Mode, "sslrootcert": t.TLS.CAFile, "sslcert": t.TLS.CertFile, "sslkey": t.TLS.KeyFile,
+		"target_session_attrs": t.SessionAttrs, "channel_binding": t.ChannelBinding,
+	}) {
 		if value != "" {
 			query.Set(name, value)
 		}
+	}
+	if t.ConnectTimeout > 0 {
+		query.Set("connect_timeout", strconv.FormatFloat(t.ConnectTimeout.Seconds(), 'f', -1, 64))
 	}
 	u := url.URL{
 		Scheme: string(t.Dialect), User: url.UserPassword(t.User, string(t.Password)),
 		Path: "/" + t.Database, RawPath: "/" + escapeSegment(t.Database),
 	}
-	if t.isSocket() {
-		query.Set("host", t.Host)
-		query.Set("port", strconv.Itoa(t.Port))
+	var hosts, ports, addresses []string
+	for _, server := range t.Servers() {
+		hosts, ports, addresses = append(hosts, server.Host), append(ports, strconv.Itoa(server.Port)), append(addresses, server.String())
+	}
+	if slices.ContainsFunc(t.Servers(), Server.isSocket) {
+		query.Set("host", strings.Join(hosts, ","))
+		query.Set("port", strings.Join(ports, ","))
 	} else {
-		_, u.Host = t.Address()
+		u.Host = strings.Join(addresses, ",")
 	}
 	// libpq does not read + as a space.
 	u.RawQuery = strings.ReplaceAll(query.Encode(), "+", "%20")

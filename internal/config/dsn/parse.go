@@ -13,7 +13,7 @@ import (
 // A pair is one named part of a DSN, decoded. Every form is first cut into pairs with libpq's names.
 type pair struct{ key, value string }
 
-// keyAddress holds a host with an optional port. No DSN can spell it, since keys hold no space.
+// keyAddress lists hosts, each with an optional port. No DSN can spell it, since keys hold no space.
 const keyAddress = "host and port"
 
 var schemes = map[string]classify.Dialect{
@@ -21,13 +21,15 @@ var schemes = map[string]classify.Dialect{
 	"mysql": classify.MySQL, "mariadb": classify.MySQL,
 }
 
+const oneAddress = `(?:\[[^\]]*\]|[^:/?@#\s]*)(?::\w*)?`
+
 var (
 	// The +driver is SQLAlchemy's.
 	urlForm     = regexp.MustCompile(`(?is)^(?:jdbc:)?([a-z]+)(?:\+\w+)?://(.*)$`)
 	driverForm  = regexp.MustCompile(`(?s)^(?:(.*)@)?(?:(tcp|unix)\(([^()]*)\))?/([^/?@]*)(?:\?(.*))?$`)
 	keywordForm = regexp.MustCompile(`^\s*(\w+)\s*=\s*(?:'((?s:[^'\\]|\\.)*)'|((?:[^\s'\\]|\\.)(?:[^\s\\]|\\.)*|$))`)
 	// afterLogin is all that may follow the @ of a URL.
-	afterLogin = regexp.MustCompile(`(?s)^(\[[^\]]*\](?::\w*)?|[^:/?@#\s]*(?::\w*)?)(?:/([^/?@#]*))?(?:\?([\w-]+=.*)?)?$`)
+	afterLogin = regexp.MustCompile(`(?s)^(` + oneAddress + `(?:,` + oneAddress + `)*)(?:/([^/?@#]*))?(?:\?([\w-]+=.*)?)?$`)
 )
 
 // Parse reads a DSN in any of these forms:
@@ -99,7 +101,7 @@ func cutURL(dialect classify.Dialect, text string) ([]pair, error) {
 			}, query...), err
 		}
 		if next < 0 {
-			return nil, errors.New("the DSN does not end in host:port/database?name=value; give one host, put an IPv6 address in [], and percent-encode other characters")
+			return nil, errors.New("the DSN does not end in host:port/database?name=value; separate hosts with commas, put an IPv6 address in [], and percent-encode other characters")
 		}
 		start += next + 1
 	}
@@ -144,6 +146,18 @@ func cutKeywords(text string) ([]pair, error) {
 		text = text[len(match[0]):]
 	}
 	return pairs, nil
+}
+
+// splitAddresses turns host:port,host:port into libpq's two lists.
+func splitAddresses(list string) (hosts, ports string) {
+	for address := range strings.SplitSeq(list, ",") {
+		host, port := splitAddress(address)
+		hosts, ports = hosts+","+host, ports+","+port
+	}
+	if strings.Trim(ports, ",") == "" {
+		return hosts[1:], ""
+	}
+	return hosts[1:], ports[1:]
 }
 
 func splitAddress(address string) (host, port string) {

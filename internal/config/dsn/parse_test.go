@@ -14,6 +14,9 @@ import (
 func describe(t dsn.Target) string {
 	_, address := t.Address()
 	text := fmt.Sprintf("%s %s %s|%s|%s %s", t.Dialect, address, t.User, string(t.Password), t.Database, t.TLS.Mode)
+	if t.Others != nil || t.SessionAttrs+t.ChannelBinding != "" || t.ConnectTimeout != 0 {
+		text += fmt.Sprintf(" %v %s|%s|%v", t.Others, t.SessionAttrs, t.ChannelBinding, t.ConnectTimeout)
+	}
 	if t.Params != nil {
 		text += fmt.Sprint(" ", t.Params)
 	}
@@ -48,10 +51,22 @@ func TestEveryFormIsRead(t *testing.T) {
 		"u:p@/:%41(@tcp(db:1)/crm?tls=skip-verify&parseTime=true":       "mysql db:1 u|p@/:%41(|crm require",
 		"u@unix(/run/m.sock)/crm":                                       "mysql /run/m.sock u||crm disable",
 		"u:p@/crm":                                                      "mysql 127.0.0.1:3306 u|p|crm prefer",
+
+		"postgres://u@a,[::1]:2,c:3/x?target_session_attrs=prefer-standby": "postgres a:5432 u||x verify-full [[::1]:2 c:3] prefer-standby||0s",
+		"postgres://u@localhost,b/x?port=7&channel_binding=require":        "postgres localhost:7 u||x verify-full [b:7] |require|0s",
+		"host='/run, localhost' port=1, user=u connect_timeout=3":          "postgres /run/.s.PGSQL.1 u||u prefer [localhost:5432] ||3s",
+		"postgres://u@a/x?target_session_attrs=any&connect_timeout=-1":     "postgres a:5432 u||x verify-full",
+		"jdbc:postgresql://a/x?user=u&connectTimeout=2":                    "postgres a:5432 u||x verify-full [] ||2s",
+		"jdbc:mysql://a,b:2/x?user=u&connectTimeout=1500":                  "mysql a:3306 u||x verify-full [b:2] ||1.5s",
+		"mysql://u@a/x?connect_timeout=2":                                  "mysql a:3306 u||x verify-full [] ||2s",
+		"u@tcp(a:1,b:2)/x?timeout=250ms":                                   "mysql a:1 u||x verify-full [b:2] ||250ms",
 	} {
 		target, err := dsn.Parse(text)
 		if got := describe(target); err != nil || got != want {
 			t.Errorf("%q:\n got %s, %v\nwant %s", text, got, err, want)
+		}
+		if again, err := dsn.Parse(target.URL()); err != nil || !reflect.DeepEqual(again, target) {
+			t.Errorf("%q as a URL became %s, %v", text, describe(again), err)
 		}
 	}
 }
@@ -63,8 +78,11 @@ func TestBadDSNNamesTheCauseButNotThePassword(t *testing.T) {
 		"oracle://u:hunter2@db/x":              "scheme",
 		"postgres://u:hunter2":                 "port",
 		"postgres://u:hunter2@db:99999/x":      "port",
-		"postgres://u:hunter2@a,b/x":           "one name",
-		"postgres://u:hunter2@a:1,b:2/x":       "one host",
+		"postgres://u:hunter2@a,,b/x":          "empty one",
+		"postgres://u:hunter2@a:1,b:c/x":       "port",
+		"host=a,b,c port=1,2 user=u":           "3 hosts and 2 ports",
+		"mysql://u@/x?host=a,/run/m.sock":      "one name",
+		"mysql://u@a/x?connect_timeout=soon":   "not a time",
 		"postgres://u:hunter2@/x":              "no host",
 		"postgres://db/x":                      "no user",
 		"mysql://u:hunter2@db":                 "no database",
@@ -82,7 +100,9 @@ func TestBadDSNNamesTheCauseButNotThePassword(t *testing.T) {
 		"host=db user=u password=a hunter2=b":  "after the password",
 		"host=db user=u password='hunter2":     "single quotes",
 
-		"postgres://u:hunter2@db/x?channel_binding=require": "channel_binding",
+		"postgres://u:hunter2@db/x?channel_binding=require&sslmode=disable": "needs TLS",
+		"postgres://u:hunter2@db/x?target_session_attrs=replica":            "prefer-standby",
+		"postgres://u:hunter2@db/x?gssencmode=require":                      "gssencmode",
 	} {
 		_, err := dsn.Parse(text)
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {

@@ -38,6 +38,11 @@ func Open(target dsn.Target) *Database {
 // Close closes the connection that the catalog keeps.
 func (d *Database) Close() { d.catalog.Close() }
 
+// Ping logs in as a link would, and leaves.
+func Ping(ctx context.Context, target dsn.Target) error {
+	return link.Aside(ctx, target, func(*client.Conn) error { return nil })
+}
+
 // An inspector asks the operator's questions of the catalog. Only this package's own SQL runs on it.
 type inspector struct {
 	*client.Conn

@@ -19,23 +19,37 @@ import (
 	"github.com/selectgate/selectgate/internal/mysql/proto"
 )
 
-// connectTimeout bounds reaching a server and logging in to it.
+// connectTimeout bounds reaching a server and logging in to it, unless the DSN has its own.
 const connectTimeout = 8 * time.Second
 
 // Connect logs in to the target. The connection never has LOCAL_FILES or multi-statements, which
 // go-mysql offers only when told to. extended asks for MariaDB's extended metadata, which go-mysql cannot read.
 func Connect(ctx context.Context, target dsn.Target, extended bool, options ...client.Option) (*client.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
-	config, err := target.TLSConfig()
-	if err != nil {
-		return nil, err
-	}
-	conn, err := logIn(ctx, target, config, extended, options)
-	if err != nil && target.TLS.Mode == "prefer" && strings.Contains(err.Error(), "does not support TLS") {
-		return logIn(ctx, target, nil, extended, options)
-	}
-	return conn, err
+	return dsn.Connect(ctx, target, connectTimeout, func(ctx context.Context, one dsn.Target) (*client.Conn, error) {
+		config, err := one.TLSConfig()
+		if err != nil {
+			return nil, err
+		}
+		conn, err := logIn(ctx, one, config, extended, options)
+		if lacksTLS(err) && one.TLS.Mode == "prefer" {
+			conn, err = logIn(ctx, one, nil, extended, options)
+		}
+		if refused, ok := errors.AsType[*protocol.MyError](err); ok && slices.Contains(rejections, refused.Code) || lacksTLS(err) {
+			err = dsn.Rejection{Err: err}
+		}
+		return conn, err
+	})
+}
+
+func lacksTLS(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "does not support TLS")
+}
+
+// rejections turn a login down for good, and not because the server is down or busy.
+var rejections = []uint16{
+	1044, 1045, 1049, 1130, 1698, // the password, the database or the host
+	1820, 1862, 3118, 4151, // an expired password or a locked account
+	3159, // TLS is required
 }
 
 // Aside does work on a connection of its own, which is closed when ctx ends.

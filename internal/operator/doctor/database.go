@@ -58,6 +58,9 @@ func examineDatabase(ctx context.Context, cfg *config.Config, name string, only 
 		}}
 	}
 	report := Report{passed(e.id(Reachable), "logged in as %s", e.Login), e.checkTLS(), e.checkVersion()}
+	if len(e.target.Others) > 0 {
+		report = append(report, e.checkHosts(ctx))
+	}
 	for _, harm := range harms {
 		report = append(report, e.checkHarm(harm))
 	}
@@ -89,13 +92,24 @@ func (e *exam) privileged() bool {
 	return slices.ContainsFunc(e.Powers, func(p upstream.Power) bool { return p.Reach == upstream.Writes || p.Reach == upstream.Administers })
 }
 
+// checkHosts logs in to each host, since the other checks see only the first that answers.
+func (e *exam) checkHosts(ctx context.Context) Finding {
+	finding := passed(e.id("hosts"), "each of its %d hosts takes the login", len(e.target.Servers()))
+	for _, server := range e.target.Servers() {
+		if err := inspect.Ping(ctx, e.target.At(server)); err != nil {
+			finding.Severity, finding.Summary, finding.Fix = Warning, "a failover to these hosts would fail", "Mend them, or take them out of the DSN."
+			finding.Details = append(finding.Details, server.String()+": "+strings.Join(strings.Fields(err.Error()), " "))
+		}
+	}
+	return finding
+}
+
 func (e *exam) checkTLS() Finding {
-	network, _ := e.target.Address()
 	finding := Finding{ID: e.id("tls"), Fix: "Give the server a certificate, and put sslmode=verify-full in the DSN, with sslrootcert=FILE for a private authority."}
 	switch {
 	case e.Encrypted && strings.HasPrefix(e.target.TLS.Mode, "verify-"):
 		return passed(finding.ID, "the connection is encrypted, and the certificate is checked (%s)", e.target.TLS.Mode)
-	case network == "unix" || dsn.IsLoopback(e.target.Host):
+	case e.target.Local():
 		return passed(finding.ID, "the connection stays on this machine (encrypted: %t)", e.Encrypted)
 	case e.Encrypted:
 		finding.Severity, finding.Summary = Warning, "the connection is encrypted, but any server's certificate is accepted"

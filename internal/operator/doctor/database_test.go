@@ -287,3 +287,16 @@ func connect(t *testing.T, url string) *sql.DB {
 	t.Cleanup(func() { db.Close() })
 	return db
 }
+
+func TestEveryHostIsTried(t *testing.T) {
+	server := dbtest.Newest(t, classify.Postgres)
+	port, err := testdb.FreePort()
+	if err != nil {
+		t.Fatal(err)
+	}
+	down := fmt.Sprint("127.0.0.1:", port)
+	finding := find(t, examine(t, strings.Replace(server.DSN("postgres"), server.Address(), server.Address()+","+down, 1)), "database/db/hosts")
+	if finding.Severity != doctor.Warning || len(finding.Details) != 1 || !strings.HasPrefix(finding.Details[0], down) {
+		t.Errorf("got %+v", finding)
+	}
+}

@@ -34,6 +34,15 @@ func Open(target dsn.Target) *Database {
 // Close closes the connection that the catalog keeps.
 func (d *Database) Close() { d.catalog.Close() }
 
+// Ping logs in as a link would, and leaves.
+func Ping(ctx context.Context, target dsn.Target) error {
+	conn, err := link.ConnectOwn(ctx, target)
+	if err == nil {
+		inspector{conn}.close()
+	}
+	return err
+}
+
 // An inspector is one connection for such questions.
 type inspector struct{ *pgconn.PgConn }
 

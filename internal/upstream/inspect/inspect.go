@@ -27,3 +27,11 @@ func Open(target dsn.Target) Database {
 	}
 	return postgres.Open(target)
 }
+
+// Ping logs in as a link would, and leaves.
+func Ping(ctx context.Context, target dsn.Target) error {
+	if target.Dialect == classify.MySQL {
+		return mysql.Ping(ctx, target)
+	}
+	return postgres.Ping(ctx, target)
+}
