@@ -105,7 +105,7 @@ func (c *control) report(effect gate.Effect, format string, args ...any) error {
 func statusCommand() *cobra.Command {
 	c := newControl(&cobra.Command{
 		Use:     "status",
-		Short:   "Show halts, and each agent's use against its budgets",
+		Short:   "Show halts, each agent's use against its budgets, and each database's health",
 		Example: "  selectgate status\n  selectgate status --json",
 		Args:    cobra.NoArgs,
 	})
@@ -233,7 +233,7 @@ func reloadCommand() *cobra.Command {
 		Use:   "reload",
 		Short: "Have the gateway read its configuration again",
 		Long: "Have the gateway read its configuration again, as SIGHUP does. Open sessions come under it at their next call.\n" +
-			"If the file is not valid, the old configuration stays in force.",
+			"If the file is not valid, or a database rejects its new DSN, the old configuration stays in force.",
 		Example: "  selectgate reload --config /etc/selectgate/selectgate.yaml",
 		Args:    cobra.NoArgs,
 	})
@@ -245,7 +245,10 @@ func reloadCommand() *cobra.Command {
 		case err != nil:
 			return err
 		case c.json:
-			return printJSON(c.OutOrStdout(), map[string]string{"policy": answer.Policy})
+			return printJSON(c.OutOrStdout(), struct {
+				Policy   string   `json:"policy"`
+				Warnings []string `json:"warnings,omitempty"`
+			}{answer.Policy, answer.Warnings})
 		}
 		_, err = fmt.Fprintf(c.OutOrStdout(), "Reloaded. The policy in force is %s.\n", answer.Policy)
 		return err

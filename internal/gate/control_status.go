@@ -26,6 +26,8 @@ type Status struct {
 	// Problems says what cannot be written to disk, or shared with the fleet.
 	Problems []string      `json:"problems"`
 	Agents   []AgentStatus `json:"agents"`
+	// Databases are as this gateway finds them.
+	Databases []DatabaseStatus `json:"databases"`
 	// Gateways lists a fleet's members, this one first.
 	Gateways []GatewayStatus `json:"gateways,omitempty"`
 }
@@ -44,7 +46,7 @@ type AgentStatus struct {
 func (g *Gate) Status() Status {
 	cfg := g.Config()
 	status := Status{Policy: cfg.Hash, Halted: g.halts.has(everyAgent), Halts: g.halts.list(), Problems: []string{}, Agents: []AgentStatus{}}
-	status.Listen = g.Addresses()
+	status.Listen, status.Databases = g.Addresses(), g.databaseStatus(cfg.Databases)
 	if err := g.audit.Err(); err != nil {
 		status.Problems = append(status.Problems, "every call is refused, as the audit log cannot be written: "+err.Error())
 	}

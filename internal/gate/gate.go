@@ -32,6 +32,7 @@ type Gate struct {
 	throttle *login.Throttle
 	halts    *halts
 	tally    tally
+	pings    pings
 	observer Observer
 	fleet    *membership // nil for a single gateway
 	lost     []string    // see reportLost
@@ -126,6 +127,7 @@ func (g *Gate) Close() error {
 	}
 	g.open.Wait()
 	g.stopPatrol()
+	g.pings.stop()
 	g.flushTally()
 	for _, db := range g.inForce.Load().databases {
 		db.Close()

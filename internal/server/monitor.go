@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
+	"maps"
 	"net"
 	"net/http"
 	"sync"
@@ -74,7 +76,8 @@ func (s *Server) serveMonitor(ctx context.Context, address string) error {
 	m.adrift = s.gate.Adrift
 
 	routes := http.NewServeMux()
-	routes.Handle("GET /metrics", m.metrics.Handler(func() metrics.State {
+	agents := func() iter.Seq[string] { return maps.Keys(s.gate.Config().Agents) }
+	routes.Handle("GET /metrics", m.metrics.Handler(agents, func() metrics.State {
 		return metrics.State{
 			Status: s.gate.Status(), Ready: m.obstacle(s.audit.Err()) == "", CertificateExpiry: s.certificate.Load().Leaf.NotAfter,
 		}

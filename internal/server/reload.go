@@ -15,29 +15,51 @@ import (
 // Reload reads the configuration and the certificate again, and puts both in force or neither.
 // operator is the operating-system user who asked. A change that cannot be recorded is not made.
 func (s *Server) Reload(operator string) error {
+	_, err := s.reload(operator)
+	return err
+}
+
+// reload also returns its warnings, which it has logged.
+func (s *Server) reload(operator string) (warnings []string, err error) {
 	s.reloading.Lock()
 	defer s.reloading.Unlock()
 	old := s.gate.Config()
 	cfg, certificate, err := reread(old)
+	var found faults
+	if err == nil {
+		warnings, found, err = s.vet(old, cfg)
+	}
 	if err != nil {
 		err = admin.ConfigError{Err: err}
-	} else {
+	} else if err = s.ctx.Err(); err == nil { // a stop cuts the questions short
 		event := audit.Event{Type: "reload", Operator: operator, Policy: cfg.Hash, Details: map[string]string{"previous_policy": old.Hash}}
 		if err = s.audit.Event(event); err == nil {
-			err = s.gate.Configure(cfg)
+			err = s.enforce(cfg, found)
 		}
 	}
 	if err != nil {
 		s.log.Error("the reload failed, and the old configuration stays in force", zap.Error(err))
 		_ = s.audit.Event(audit.Event{Type: "reload", Operator: operator, Policy: old.Hash, Error: err.Error()}) // err is the news
-		return err
+		return nil, err
 	}
 	s.certificate.Store(certificate)
 	s.log.Info("reloaded", zap.String("policy", cfg.Hash))
+	for _, warning := range warnings {
+		s.log.Warn(warning)
+	}
 	if err := s.shipping.configure(cfg, s.log); err != nil {
 		s.log.Error("audit.otlp is not in force", zap.Error(err))
-		return fmt.Errorf("the configuration is in force except for audit.otlp; reload again: %w", err)
+		return nil, fmt.Errorf("the configuration is in force except for audit.otlp; reload again: %w", err)
 	}
+	return warnings, nil
+}
+
+func (s *Server) enforce(cfg *config.Config, found faults) error {
+	if err := s.gate.Configure(cfg); err != nil {
+		return err
+	}
+	s.stopFollowing()
+	s.follow(cfg, found)
 	return nil
 }
 

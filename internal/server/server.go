@@ -47,22 +47,32 @@ type Server struct {
 	certificate atomic.Pointer[tls.Certificate]
 	listeners   map[classify.Dialect]net.Listener
 	descriptors descriptorPlan
-	warnings    []string
 	// started is set once the start is on record, and the stop must be.
 	started bool
 	// stopWatching ends watchCertificate, once that has begun.
 	stopWatching func()
 
-	fronts    sync.WaitGroup
-	reloading sync.Mutex
+	// ctx ends when the gateway stops, and with it every question to a database.
+	ctx    context.Context
+	cancel context.CancelFunc
+	// warnings are set while inspecting lasts.
+	warnings   []string
+	inspecting sync.WaitGroup
+
+	fronts sync.WaitGroup
+	// reloading orders reloads, and guards stopFollowing, which ends the checks in the background.
+	reloading     sync.Mutex
+	stopFollowing func()
 	// Close stops the gateway. Running calls are stopped and their outcomes recorded, and the log gets
 	// a last checkpoint. It can be called more than once.
 	Close func() error
 }
 
-// Start starts a gateway. It serves even if a database cannot be reached yet.
+// Start starts a gateway. It does not wait for any database.
 func Start(ctx context.Context, cfg *config.Config, options Options) (*Server, error) {
 	s := &Server{log: options.Log, listeners: map[classify.Dialect]net.Listener{}}
+	s.ctx, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	s.stopFollowing = func() {}
 	s.Close = sync.OnceValue(s.stop)
 	if err := s.start(ctx, cfg, options); err != nil {
 		return nil, errors.Join(err, s.Close())
@@ -119,17 +129,14 @@ func (s *Server) start(ctx context.Context, cfg *config.Config, options Options)
 		return fmt.Errorf("recording the start: %w", err)
 	}
 	s.started = true
-	if s.admin, err = admin.Listen(cfg.StateDir, s.gate, s.Reload, s.log); err != nil {
+	s.inspectAtStart(cfg)
+	if s.admin, err = admin.Listen(cfg.StateDir, s.gate, s.reload, s.log); err != nil {
 		return fmt.Errorf("opening the control socket: %w", err)
 	}
 	for _, front := range fronts {
 		s.fronts.Go(front.Serve)
 	}
 	s.stopWatching = s.watchCertificate()
-	s.warnings = s.gate.Warnings(ctx)
-	for _, warning := range s.warnings {
-		s.log.Warn(warning)
-	}
 	return nil
 }
 
@@ -170,9 +177,6 @@ func (s *Server) Address(dialect classify.Dialect) string {
 	return ""
 }
 
-// Warnings returns what was found wrong with the databases at the start. They have been logged.
-func (s *Server) Warnings() []string { return s.warnings }
-
 // Shutdown is Close, after the running calls have finished or ctx has ended. Meanwhile the gateway
 // takes no connection and is not ready, but the operator's commands work.
 func (s *Server) Shutdown(ctx context.Context) error {
@@ -194,6 +198,7 @@ func (s *Server) stopListening() {
 // stop also undoes a start that got only part of the way.
 func (s *Server) stop() error {
 	var errs []error
+	s.cancel()
 	s.stopListening()
 	if s.stopWatching != nil {
 		s.stopWatching()
@@ -201,6 +206,10 @@ func (s *Server) stop() error {
 	if s.admin != nil {
 		errs = append(errs, s.admin.Close())
 	}
+	s.reloading.Lock()
+	s.stopFollowing()
+	s.reloading.Unlock()
+	s.inspecting.Wait()
 	if s.gate != nil {
 		errs = append(errs, s.gate.Close())
 	}

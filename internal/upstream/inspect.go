@@ -99,6 +99,12 @@ type Function struct {
 	Arguments string
 }
 
+// Names are what the entries of a policy can match. The database's own come before the server's.
+type Names struct {
+	Tables    []classify.Table
+	Functions []Function
+}
+
 // Quote writes names as one qualified identifier. On PostgreSQL, a character that a terminal would act
 // on or hide is escaped; MySQL has no way to do so.
 func Quote(dialect classify.Dialect, names ...string) string {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/evidence/export"
+	"github.com/selectgate/selectgate/internal/operator/policy"
 )
 
 // A Severity says how much a finding matters.
@@ -94,11 +95,19 @@ func Run(ctx context.Context, cfg *config.Config, only *config.Agent) Report {
 	for i, name := range databases {
 		examining.Go(func() { parts[i] = examineDatabase(ctx, cfg, name, only) })
 	}
+	checker := policy.NewChecker(cfg)
+	defer checker.Close()
+	entries := make([]Finding, len(agents))
+	var checking sync.WaitGroup
+	for i, name := range agents {
+		checking.Go(func() { entries[i] = checkEntries(ctx, checker, cfg.Agents[name]) })
+	}
 	running, inForce := checkRunning(ctx, cfg)
 	report := Report{running, checkCeilings(), checkFailClosed(), checkConfigFile(cfg), checkStateDir(cfg.StateDir), checkSpace(cfg.StateDir), checkLog(ctx, cfg.StateDir)}
 	report = slices.Concat(report, checkKey(cfg.StateDir), Report{checkStateFiles(cfg)}, checkShipping(cfg, time.Now()))
-	for _, name := range agents {
-		report = append(report, examineAgent(cfg.Agents[name], inForce)...)
+	checking.Wait()
+	for i, name := range agents {
+		report = append(append(report, examineAgent(cfg.Agents[name], inForce)...), entries[i])
 	}
 	examining.Wait()
 	return append(slices.Concat(parts...), report...)

@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/selectgate/selectgate/audit"
-	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/config/configedit"
 	"github.com/selectgate/selectgate/internal/gate/login/credential"
@@ -68,17 +68,18 @@ func Add(ctx context.Context, path string, agent configedit.Agent, rotate bool) 
 	if err != nil {
 		return nil, fmt.Errorf("changing %s: %w", path, err)
 	}
-	listening, err := reloadWith(ctx, cfg)
-	return &Added{Login: newLogin(cfg, listening, added, added.Name, password), ReloadErr: err, Warnings: noted.Warnings}, nil
+	reloaded, err := reloadWith(ctx, cfg)
+	own := slices.DeleteFunc(reloaded.Warnings, func(warning string) bool { return !strings.HasPrefix(warning, "agents."+agent.Name+".") })
+	return &Added{Login: newLogin(cfg, reloaded.Listen, added, added.Name, password), ReloadErr: err, Warnings: append(noted.Warnings, own...)}, nil
 }
 
-func reloadWith(ctx context.Context, cfg *config.Config) (listening map[classify.Dialect]string, err error) {
+func reloadWith(ctx context.Context, cfg *config.Config) (Answer, error) {
 	answer, err := Send(ctx, cfg.StateDir, Request{Action: Reload})
 	if err != nil {
-		return nil, err
+		return Answer{}, err
 	}
 	if answer.Policy != cfg.Hash {
 		err = errors.New("the gateway's configuration differs from this file as read here; it may use another file, or other variables")
 	}
-	return answer.Listen, err
+	return *answer, err
 }

@@ -75,7 +75,7 @@ func newLogin(cfg *config.Config, listening map[classify.Dialect]string, agent *
 }
 
 // perform carries out a request, on a running gateway or a stopped one.
-func perform(g *gate.Gate, reload func(operator string) error, operator string, request Request) (answer Answer, err error) {
+func perform(g *gate.Gate, reload Reloader, operator string, request Request) (answer Answer, err error) {
 	switch request.Action {
 	case Status:
 		answer.Status = g.FleetStatus()
@@ -98,7 +98,7 @@ func perform(g *gate.Gate, reload func(operator string) error, operator string, 
 	case EndProbe:
 		answer.Usage = g.EndProbe(request.Name, request.Budget)
 	case Reload:
-		err = reload(operator)
+		answer.Warnings, err = reload(operator)
 		answer.Policy, answer.Listen = g.Config().Hash, g.Addresses()
 	case noteAdd, record:
 		err = recordEvent(g, operator, request)

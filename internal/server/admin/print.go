@@ -87,6 +87,26 @@ func PrintStatus(w io.Writer, status gate.Status) error {
 	if _, err := io.WriteString(w, strings.Join(lines, "\n")+"\n\n"); err != nil {
 		return err
 	}
+	if err := printTable(w, rows); err != nil {
+		return err
+	}
+	if _, err := io.WriteString(w, "\n"); err != nil {
+		return err
+	}
+	return printDatabases(w, status.Databases)
+}
+
+func printDatabases(w io.Writer, databases []gate.DatabaseStatus) error {
+	rows := [][]string{{"DATABASE", "DIALECT", "STATE", "HOST", "LAST ERROR"}}
+	for _, db := range databases {
+		if db.State == "down" {
+			db.State = "DOWN"
+		}
+		if db.LastError != "" {
+			db.LastError = db.LastErrorAt.Format(time.RFC3339) + ": " + db.LastError
+		}
+		rows = append(rows, []string{db.Name, string(db.Dialect), db.State, db.Host, db.LastError})
+	}
 	return printTable(w, rows)
 }
 

@@ -27,10 +27,13 @@ const (
 	upkeepInterval  = time.Second
 )
 
+// A Reloader reads the configuration again and records the attempt. It may be called from several goroutines.
+type Reloader func(operator string) (warnings []string, err error)
+
 // A Server answers the control socket of a running gateway.
 type Server struct {
 	gate     *gate.Gate
-	reload   func(operator string) error
+	reload   Reloader
 	log      *zap.Logger
 	path     string
 	listener *net.UnixListener
@@ -40,9 +43,8 @@ type Server struct {
 	unsaved atomic.Pointer[string]
 }
 
-// Listen opens the control socket. The caller holds the state folder's lock. reload reads the
-// configuration again and records the attempt; it may be called from several goroutines.
-func Listen(stateDir string, g *gate.Gate, reload func(operator string) error, log *zap.Logger) (*Server, error) {
+// Listen opens the control socket. The caller holds the state folder's lock.
+func Listen(stateDir string, g *gate.Gate, reload Reloader, log *zap.Logger) (*Server, error) {
 	s := &Server{gate: g, reload: reload, log: log, path: filepath.Join(stateDir, socketName)}
 	if err := withSocketPath(stateDir, s.bind); err != nil {
 		return nil, fmt.Errorf("opening the control socket %s: %w", s.path, err)

@@ -1,10 +1,11 @@
 // Package metrics describes a running gateway to Prometheus.
 //
-// A label's value is the name of a configured agent or one of the gateway's own words. Nothing that a
+// A label's value is the name of a configured agent or database, or one of the gateway's own words. Nothing that a
 // client sends ever becomes one, so a client can neither leak data here nor multiply the series.
 package metrics
 
 import (
+	"iter"
 	"net/http"
 	"sync"
 	"time"
@@ -86,6 +87,24 @@ type series struct {
 	duration        prometheus.Observer
 }
 
+// The ways in which a call is known to end. Their series start at 0, since rate and increase do not
+// see the count with which a series appears.
+var (
+	rules = []classify.Rule{
+		classify.RuleParse, classify.RuleWrite, classify.RuleStatement, classify.RuleFunction, classify.RuleSetting, classify.RuleTable,
+		classify.RuleColumn, classify.RuleDatabase, classify.RuleSize, classify.RuleRows, classify.RuleBytes, classify.RuleCost,
+		classify.RuleTimeout, classify.RuleRate, classify.RuleBudget, classify.RuleHalted, classify.RuleAudit, classify.RuleUpstream,
+	}
+	endings = map[audit.Result][]classify.Rule{
+		audit.Failed:    {"", classify.RuleUpstream},
+		audit.Cancelled: {"", classify.RuleHalted},
+		audit.TimedOut:  {classify.RuleTimeout},
+		audit.Overflow:  {classify.RuleRows, classify.RuleBytes, classify.RuleBudget},
+		audit.Truncated: {classify.RuleRows, classify.RuleBytes},
+		audit.Refused:   {classify.RuleCost, classify.RuleRate, classify.RuleBudget},
+	}
+)
+
 func (m *Metrics) seriesOf(agent string) series {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -96,6 +115,14 @@ func (m *Metrics) seriesOf(agent string) series {
 			rows: m.rows.WithLabelValues(agent), bytes: m.bytes.WithLabelValues(agent), duration: m.duration.WithLabelValues(agent),
 		}
 		m.series[agent] = s
+		for _, rule := range rules {
+			m.calls.WithLabelValues(agent, "refused", string(rule), string(audit.Refused))
+		}
+		for result, rules := range endings {
+			for _, rule := range rules {
+				m.calls.WithLabelValues(agent, "allowed", string(rule), string(result))
+			}
+		}
 	}
 	return s
 }
@@ -103,8 +130,14 @@ func (m *Metrics) seriesOf(agent string) series {
 // Synced counts one sync of the audit log.
 func (m *Metrics) Synced(took time.Duration) { m.syncs.Observe(took.Seconds()) }
 
-// Handler serves the metrics, and asks for the gateway's state at each scrape. It is called once.
-func (m *Metrics) Handler(state func() State) http.Handler {
+// Handler serves the metrics. At each scrape it asks for the agents' names and the gateway's state. It is called once.
+func (m *Metrics) Handler(agents func() iter.Seq[string], state func() State) http.Handler {
 	m.registry.MustRegister(stateCollector(state))
-	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4})
+	serve := promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4})
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		for agent := range agents() {
+			m.seriesOf(agent)
+		}
+		serve.ServeHTTP(w, r)
+	})
 }

@@ -30,13 +30,15 @@ var (
 	waiting    = describe("calls_waiting", "Calls that wait for a max_running slot.", "agent")
 	used       = describe("budget_used", "How much of a limit is in use, in its own unit; time is in seconds.", "agent", "limit")
 	allowed    = describe("budget_limit", "The limit that selectgate_budget_used counts against.", "agent", "limit")
+	up         = describe("database_up", "1 if the latest login to the database worked.", "database")
+	lastError  = describe("database_last_error_timestamp_seconds", "When a login to the database last failed, or 0.", "database")
 )
 
 // A stateCollector turns the present state into gauges, so an agent that is removed leaves none behind.
 type stateCollector func() State
 
 func (stateCollector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{ready, halted, expiry, agentState, sessions, running, waiting, used, allowed} {
+	for _, desc := range []*prometheus.Desc{ready, halted, expiry, agentState, sessions, running, waiting, used, allowed, up, lastError} {
 		out <- desc
 	}
 }
@@ -49,6 +51,10 @@ func (read stateCollector) Collect(out chan<- prometheus.Metric) {
 	gauge(ready, oneIf(state.Ready))
 	gauge(halted, oneIf(state.Halted))
 	gauge(expiry, float64(state.CertificateExpiry.Unix()))
+	for _, db := range state.Databases {
+		gauge(up, oneIf(db.State == "up"), db.Name)
+		gauge(lastError, float64(max(db.LastErrorAt.Unix(), 0)), db.Name)
+	}
 	for _, agent := range state.Agents {
 		usage := agent.Usage
 		gauge(agentState, 1, agent.Name, agent.State)

@@ -153,6 +153,7 @@ func (g *Gateway) start(tb testing.TB) {
 		tb.Fatal(err)
 	}
 	g.Addr = g.Address(g.Dialect)
+	g.Warnings() // so that the start's own questions to the server are over
 }
 
 // Panics returns how many panics the gateway has recovered from since it was started.

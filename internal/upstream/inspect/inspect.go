@@ -17,6 +17,11 @@ type Database interface {
 	Inspect(context.Context) (*upstream.Inspection, error)
 	Inventory(context.Context, *classify.Policy) (*upstream.Inventory, error)
 	Watch(ctx context.Context, use func(running func(marker string) (bool, error)) error) error
+	Names(context.Context) (*upstream.Names, error)
+	// MayHide reports whether a table, or some of its columns, may exist although the login sees none.
+	MayHide(context.Context, classify.Table) (bool, error)
+	// HasUnlisted reports whether a function exists although Names leaves it out.
+	HasUnlisted(ctx context.Context, function string) (bool, error)
 	Close()
 }
 
