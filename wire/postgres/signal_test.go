@@ -17,7 +17,7 @@ import (
 
 func TestBackendPIDIsTheOneFromTheLogin(t *testing.T) {
 	server := dbtest.Newest(t, classify.Postgres)
-	g := testgate.Start(t, testgate.Setup{Server: server, PoolSize: 1})
+	g := testgate.Start(t, testgate.Setup{Server: server, PoolSize: 1, Policy: "tables: {allow: [orders, pg_catalog.pg_stat_activity]}"})
 	clients, direct := []*raw{connectRaw(t, g.URL()), connectRaw(t, g.URL())}, readOnly(t, server)
 	for _, sql := range []string{
 		"SELECT pg_backend_pid()", "select 'é', PG_CATALOG . pg_backend_pid ( ) AS p, pg_backend_pid()::text, 'pg_backend_pid()', count(*) FROM orders",

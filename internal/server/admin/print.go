@@ -130,9 +130,12 @@ const shownSQLRunes = 200
 
 // PrintSessions writes sessions for a terminal.
 func PrintSessions(w io.Writer, sessions []gate.SessionStatus) error {
-	rows := [][]string{{"SESSION", "AGENT", "PRINCIPAL", "DATABASE", "CLIENT", "APPLICATION", "AGE", "CALLS", "STATE", "SQL"}}
+	rows := [][]string{{"SESSION", "AGENT", "PRINCIPAL", "DATABASE", "CLIENT", "APPLICATION", "AGE", "CALLS", "LINK", "STATE", "SQL"}}
 	for _, s := range sessions {
-		state, sql := "idle", ""
+		state, sql, link := "idle", "", ""
+		if s.Link != 0 {
+			link = strconv.FormatUint(s.Link, 10)
+		}
 		switch {
 		case s.Running != nil:
 			state, sql = "running "+milliseconds(s.Running.DurationMS), strings.Join(strings.Fields(s.Running.SQL), " ")
@@ -144,7 +147,7 @@ func PrintSessions(w io.Writer, sessions []gate.SessionStatus) error {
 		}
 		rows = append(rows, []string{
 			s.Session, s.Agent, s.Principal, s.Database, s.Client, s.Application,
-			time.Since(s.Since).Truncate(time.Second).String(), strconv.FormatInt(s.Calls, 10), state, sql,
+			time.Since(s.Since).Truncate(time.Second).String(), strconv.FormatInt(s.Calls, 10), link, state, sql,
 		})
 	}
 	if len(sessions) > 0 && sessions[0].Gateway != "" {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"database/sql"
 	"fmt"
 
@@ -68,7 +69,7 @@ func (d database) open(r route) (*sql.DB, error) {
 	if d.Engine.Dialect() == classify.Postgres {
 		return sql.Open("pgx", r.url()+"&default_query_exec_mode=simple_protocol")
 	}
-	return sql.Open("mysql", fmt.Sprintf("%s:%s@tcp(127.0.0.1:%d)/bench", r.user, r.password, r.port))
+	return sql.Open("mysql", fmt.Sprintf("%s:%s@tcp(127.0.0.1:%d)/%s", r.user, r.password, r.port, cmp.Or(r.database, "bench")))
 }
 
 // queryOnce connects, hands the one value of each row to each, and disconnects.

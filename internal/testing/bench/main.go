@@ -23,6 +23,7 @@ import (
 type bench struct {
 	ctx      context.Context
 	program  string
+	against  string
 	dir      string
 	rounds   int
 	duration time.Duration
@@ -46,6 +47,7 @@ func run() (err error) {
 	b := &bench{ctx: ctx, duration: 3 * time.Second, soak: 10 * time.Minute}
 	b.mariaDB = sync.OnceValues(b.startMariaDB)
 	flag.StringVar(&b.program, "program", "bin/selectgate", "the gateway to measure")
+	flag.StringVar(&b.against, "against", "", "another build of the gateway, to take the place of the peer in the table of throughput")
 	flag.IntVar(&b.rounds, "rounds", 5, "how often each workload runs on each path")
 	flag.Var((*config.Duration)(&b.duration), "time", "the length of each run, in whole seconds")
 	flag.Var((*config.Duration)(&b.soak), "soak", "the length of the soak")
@@ -76,6 +78,9 @@ func run() (err error) {
 		return err
 	}
 	if err := b.throughput(postgres); err != nil {
+		return err
+	}
+	if err := b.distance(postgres); err != nil {
 		return err
 	}
 	if err := b.halting(postgres); err != nil {

@@ -17,6 +17,7 @@ type measurement struct {
 	measure        func(database, route) (string, error)
 	// together lets it run on both databases at the same time.
 	together bool
+	aliases  int
 }
 
 func (b *bench) memory(postgres *testdb.Server) error {
@@ -25,6 +26,8 @@ func (b *bench) memory(postgres *testdb.Server) error {
 		{name: "Idle connection, at 1,000", maxBytes: "32MiB", measure: b.idle},
 		{name: "Streaming 1 GB to a slow reader", maxBytes: "4GiB", measure: b.stream},
 		{name: "Refusing a value of 500 MB", maxBytes: "32MiB", measure: b.hugeValue},
+		{name: "A statement of 1 MB on each of 25 databases at once", maxBytes: "32MiB", measure: b.largeOnEach, aliases: manyDatabases},
+		{name: "A halted agent's statements of 1 MB, over an active one's", maxBytes: "32MiB", measure: b.haltedCost},
 		{name: "Soak of " + b.soak.String(), maxBytes: "32MiB", measure: b.soaked, together: true},
 	} {
 		if !b.only.MatchString("Memory " + m.name) {
@@ -48,7 +51,7 @@ func (b *bench) memory(postgres *testdb.Server) error {
 func (b *bench) measure(m measurement, databases [2]database) (results [2]string, err error) {
 	var gateways [2]route
 	for i, d := range databases {
-		if gateways[i], err = b.startGateway(d.Server, m.maxBytes, ""); err != nil {
+		if gateways[i], err = b.startProgram(b.program, d.Server, m.maxBytes, "", m.aliases); err != nil {
 			return results, err
 		}
 	}

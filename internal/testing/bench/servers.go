@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -26,10 +27,12 @@ type route struct {
 	metrics int
 	// stateDir is set for a gateway.
 	stateDir string
+	// database is empty for "bench".
+	database string
 }
 
 func (r route) url() string {
-	return fmt.Sprintf("postgres://%s:%s@127.0.0.1:%d/bench?sslmode=disable", r.user, r.password, r.port)
+	return fmt.Sprintf("postgres://%s:%s@127.0.0.1:%d/%s?sslmode=disable", r.user, r.password, r.port, cmp.Or(r.database, "bench"))
 }
 
 func (r route) sysbenchArgs() []string {
@@ -45,15 +48,25 @@ func direct(server *testdb.Server) route {
 
 const gatewayConfig = `state_dir: state-%[1]d
 listen: {%[2]s: "127.0.0.1:%[1]d", metrics: "127.0.0.1:%[3]d"}
-databases: {bench: {dsn: %[4]q}}
-agents: {agent: {password: bench, databases: [bench]}}
+databases: {%[4]s}
+agents: {agent: {password: bench, databases: [%[7]s]}}
 limits: {max_rows: 10000000, max_connections: 2000, max_running: 64, statement_timeout: 10m, calls_per_minute: 10000000,
   rows_per_hour: 10000000000, bytes_per_hour: 1TiB, time_per_hour: 1000h, log_bytes_per_hour: 1TiB, max_bytes: %[5]s}
 %[6]s
 `
 
 // startGateway starts a gateway. more is added to its configuration.
-func (b *bench) startGateway(server *testdb.Server, maxBytes, more string) (r route, err error) {
+func (b *bench) startGateway(server *testdb.Server, maxBytes, more string) (route, error) {
+	return b.startProgram(b.program, server, maxBytes, more, 0)
+}
+
+// startProgram is startGateway for any build, and with aliases further names for its database.
+func (b *bench) startProgram(program string, server *testdb.Server, maxBytes, more string, aliases int) (r route, err error) {
+	names, databases := "bench", fmt.Sprintf("bench: {dsn: %q}", server.DSN("bench"))
+	for i := range aliases {
+		names += fmt.Sprint(", bench", i)
+		databases += fmt.Sprintf(", bench%d: {dsn: %q}", i, server.DSN("bench"))
+	}
 	r.user, r.password = "agent", "bench"
 	if r.port, err = testdb.FreePort(); err != nil {
 		return r, err
@@ -63,15 +76,15 @@ func (b *bench) startGateway(server *testdb.Server, maxBytes, more string) (r ro
 	}
 	r.stateDir = filepath.Join(b.dir, fmt.Sprint("state-", r.port))
 	config, err := b.write(fmt.Sprintf("gateway-%d.yaml", r.port),
-		fmt.Sprintf(gatewayConfig, r.port, server.Engine.Dialect(), r.metrics, server.DSN("bench"), maxBytes, more))
+		fmt.Sprintf(gatewayConfig, r.port, server.Engine.Dialect(), r.metrics, databases, maxBytes, more, names))
 	if err == nil {
-		r.process, err = b.serve(r.port, b.program, "serve", "--config", config)
+		r.process, err = b.serve(r.port, program, "serve", "--config", config)
 	}
 	return r, err
 }
 
-func (b *bench) startPgBouncer(server *testdb.Server) (route, error) {
-	pooler, err := server.StartPgBouncer(b.ctx, testdb.SessionPooling, "default_pool_size = 64", "log_connections = 0", "log_disconnections = 0")
+func (b *bench) startPgBouncer(server *testdb.Server, mode testdb.PoolMode) (route, error) {
+	pooler, err := server.StartPgBouncer(b.ctx, mode, "default_pool_size = 64", "log_connections = 0", "log_disconnections = 0")
 	if err != nil {
 		return route{}, err
 	}

@@ -33,7 +33,7 @@ func (b *bench) soaked(d database, gateway route) (string, error) {
 	after, err := b.atRest(d, gateway)
 	left := slices.DeleteFunc(after.connections, func(id string) bool { return slices.Contains(before.connections, id) })
 	quarter := len(sizes) / 4
-	return fmt.Sprintf("%.0f MB in the second quarter, %.0f MB in the last; %.0f goroutines before and %.0f after; %d upstream connections left",
+	return fmt.Sprintf("%.0f MB in the second quarter, %.0f MB in the last; %.0f goroutines before and %.0f after; %d links left in the pool",
 		median(sizes[quarter:2*quarter]), median(sizes[3*quarter:]), before.goroutines, after.goroutines, len(left)), err
 }
 

@@ -16,7 +16,10 @@ import (
 type workload func(route) (float64, error)
 
 func (b *bench) throughput(postgres *testdb.Server) error {
-	peer, err := b.startPgBouncer(postgres)
+	peer, err := b.startPgBouncer(postgres, testdb.SessionPooling)
+	if err == nil && b.against != "" {
+		peer, err = b.startProgram(b.against, postgres, "4GiB", "", 0)
+	}
 	if err != nil {
 		return err
 	}
@@ -87,6 +90,9 @@ func (b *bench) mysqlThroughput() error {
 		return err
 	}
 	peer, err := b.startHAProxy(server)
+	if err == nil && b.against != "" {
+		peer, err = b.startProgram(b.against, server, "4GiB", "", 0)
+	}
 	if err != nil {
 		return err
 	}
