@@ -51,13 +51,18 @@ type Options struct {
 type Log struct {
 	dir     string
 	options Options // Redact, Shipped and Retention are only the first values of the fields below
-	key     key
 
 	redact    atomic.Bool
 	shipped   atomic.Bool
 	retention atomic.Int64
 	failure   atomic.Pointer[error] // written under mu
 	stop      func()                // ends the upkeep goroutine and waits for it
+
+	// tending is held, before mu, for a round of upkeep, a change of key and Close. Only those write
+	// beside the records. The key and its handovers change under both locks.
+	tending   sync.Mutex
+	key       key
+	handovers []string
 
 	// mu guards the rest. It is released during an ordinary sync, so that the next batch can gather.
 	mu      sync.Mutex
@@ -157,8 +162,8 @@ func (l *Log) Finish(receipt Receipt, outcome Outcome) {
 
 // Event records an event, and returns once it is synced.
 func (l *Log) Event(event Event) error {
-	// Verification believes these two, so they must not come from outside.
-	if event.Type == "" || event.Type == logfile.EventRetention || event.Type == logfile.EventRecovered {
+	// Readers believe these, so they must not come from outside.
+	if event.Type == "" || event.Type == logfile.EventRetention || event.Type == logfile.EventRecovered || event.Type == logfile.EventKey {
 		return fmt.Errorf("an event cannot have the type %q", event.Type)
 	}
 	if event.Type == logfile.EventLoginFailed && l.redact.Load() {
@@ -171,6 +176,8 @@ func (l *Log) Event(event Event) error {
 // Close signs a last checkpoint and releases the folder. Calling it again does nothing.
 func (l *Log) Close() error {
 	l.stop()
+	l.tending.Lock()
+	defer l.tending.Unlock()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.awaitSync()

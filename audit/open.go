@@ -87,11 +87,14 @@ func (l *Log) load(stateDir string) error {
 	}
 	incident, err := l.resume(snapshot)
 	if err == nil {
-		l.key, err = readKey(l.keyPath(), snapshot.PublicKey)
+		err = l.loadKey(snapshot)
 	}
 	if _, ok := errors.AsType[*logfile.Damage](err); ok || errors.Is(err, errKey) {
 		return fmt.Errorf("%w. Nothing was changed. Restore it from a backup, or move the folder aside as evidence and a new log will begin", err)
 	} else if err != nil {
+		return err
+	}
+	if err := l.storeKey(); err != nil {
 		return err
 	}
 	reason := logfile.ReasonCreated

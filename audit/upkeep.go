@@ -38,33 +38,44 @@ func (c *chore) due(period time.Duration) bool {
 func (l *Log) upkeep(ctx context.Context) {
 	ticker := time.NewTicker(syncEvery)
 	defer ticker.Stop()
-	var sign, tidy, warnPublish, warnRetention, warnSpace chore
-	var published int64
+	var chores chores
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
+			l.tend(&chores)
 		}
-		signing := sign.due(signEvery)
-		filed := l.flush(signing)
-		if signing && l.Err() == nil && filed.Size() != published {
-			if err := l.publish(&filed); err == nil {
-				published = filed.Size()
-			} else if warnPublish.due(warnEvery) {
-				l.warn("saving the audit log's checkpoint: %v", err)
-			}
+	}
+}
+
+type chores struct {
+	sign, tidy, warnPublish, warnRetention, warnSpace chore
+	published                                         int64 // the size of the checkpoint
+}
+
+// tend is one round of upkeep.
+func (l *Log) tend(c *chores) {
+	l.tending.Lock()
+	defer l.tending.Unlock()
+	signing := c.sign.due(signEvery)
+	filed := l.flush(signing)
+	if signing && l.Err() == nil && filed.Size() != c.published {
+		if err := l.publish(&filed); err == nil {
+			c.published = filed.Size()
+		} else if c.warnPublish.due(warnEvery) {
+			l.warn("saving the audit log's checkpoint: %v", err)
 		}
-		if !tidy.due(tidyEvery) {
-			continue
-		}
-		if err := l.expire(); err != nil && warnRetention.due(warnEvery) {
-			l.warn("applying audit.retention: %v", err)
-		}
-		if free, total, err := diskSpace(l.dir); err == nil && lowOnSpace(free, total) && warnSpace.due(warnEvery) {
-			l.warn("the disk that holds %s has %d MiB free of %d MiB; when it is full, every call is refused. Free some space or set audit.retention",
-				l.dir, free>>20, total>>20)
-		}
+	}
+	if !c.tidy.due(tidyEvery) {
+		return
+	}
+	if err := l.expire(); err != nil && c.warnRetention.due(warnEvery) {
+		l.warn("applying audit.retention: %v", err)
+	}
+	if free, total, err := diskSpace(l.dir); err == nil && lowOnSpace(free, total) && c.warnSpace.due(warnEvery) {
+		l.warn("the disk that holds %s has %d MiB free of %d MiB; when it is full, every call is refused. Free some space or set audit.retention",
+			l.dir, free>>20, total>>20)
 	}
 }
 

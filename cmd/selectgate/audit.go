@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -11,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/selectgate/selectgate/internal/evidence"
-	"github.com/selectgate/selectgate/internal/evidence/logfile"
 )
 
 func auditCommand() *cobra.Command {
@@ -116,37 +114,6 @@ func auditCheckpointCommand() *cobra.Command {
 			return printJSON(cmd.OutOrStdout(), checkpoint)
 		}
 		_, err = io.WriteString(cmd.OutOrStdout(), checkpoint.Note)
-		return err
-	}
-	return cmd
-}
-
-func auditKeyCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:     "key",
-		Short:   "Print the public key that verifies the log and its bundles",
-		Example: "  selectgate audit key > audit.pub",
-		Args:    cobra.NoArgs,
-	}
-	stateDir := logFlags(cmd)
-	asJSON := cmd.Flags().Bool("json", false, "print JSON")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		dir, err := stateDir()
-		if err != nil {
-			return err
-		}
-		snapshot, err := logfile.Snap(dir)
-		if errors.Is(err, logfile.ErrNoLog) {
-			return fmt.Errorf("%w; the gateway makes the key when it first starts", err)
-		} else if err != nil {
-			return err
-		}
-		if _, err := snapshot.Published(); err != nil {
-			return err
-		} else if *asJSON {
-			return printJSON(cmd.OutOrStdout(), map[string]string{"key": snapshot.PublicKey})
-		}
-		_, err = fmt.Fprintln(cmd.OutOrStdout(), snapshot.PublicKey)
 		return err
 	}
 	return cmd

@@ -24,6 +24,7 @@ const redactHelp = "remove literals, parameters and the names given at a failed 
 type auditExport struct {
 	export.Options
 	output, bundle string
+	trust          logfile.Trust
 	filter         evidence.Filter
 	stateDir       string
 }
@@ -45,6 +46,7 @@ func auditExportCommand() *cobra.Command {
 	flags.StringVar(&job.Format, "format", "jsonl", "the `FORMAT`: "+strings.Join(export.Formats, ", "))
 	flags.StringVarP(&job.output, "output", "o", "", "write to `FILE`, not to standard output; a name such as q1.csv sets the default format")
 	flags.StringVar(&job.bundle, "bundle", "", "write the stored records, their proofs and a signed checkpoint to `FILE`")
+	checkpoint := flags.String("checkpoint", "", "have the bundle also prove that the log extends the checkpoint, or the earlier bundle, in `FILE`")
 	flags.BoolVar(&job.Events, "events", false, "export logins, configuration changes and operators' actions in place of calls")
 	flags.BoolVar(&job.Redact, "redact", false, redactHelp)
 	asJSON := flags.Bool("json", false, "the same as --format jsonl")
@@ -62,11 +64,18 @@ func auditExportCommand() *cobra.Command {
 			return usagef("a bundle cannot be redacted, since its proofs are of the records as stored; set audit.literals: redact to store them so")
 		case bundling && (job.bundle == "" || flags.Changed("format") || flags.Changed("output") || *asJSON):
 			return usagef("--bundle takes a file's name and has its own format; leave out --format, --json and --output")
+		case !bundling && flags.Changed("checkpoint"):
+			return usagef("--checkpoint goes with --bundle; to check the log itself, use `selectgate audit verify --checkpoint`")
 		case job.Events && job.Format == "html":
 			return usagef("a report holds both calls and events; leave out --events, or export the events alone as jsonl, csv or ocsf")
 		}
 		if job.filter, err = filter(job.Events); err != nil {
 			return err
+		}
+		if flags.Changed("checkpoint") {
+			if job.trust.Checkpoint, err = logfile.ReadCheckpoint(*checkpoint); err != nil {
+				return fmt.Errorf("--checkpoint: %w", err)
+			}
 		}
 		dirs, err := stateDirs()
 		if err != nil {
@@ -91,7 +100,7 @@ func (e *auditExport) run(cmd *cobra.Command) error {
 		if isCharDevice(out) {
 			show = nil
 		}
-		scan := evidence.Scan{Filter: e.filter, Progress: show}
+		scan := evidence.Scan{Filter: e.filter, Trust: e.trust, Progress: show}
 		if e.bundle != "" {
 			return e.writeBundle(cmd, out, scan, erase)
 		}
@@ -117,8 +126,12 @@ func (e *auditExport) writeBundle(cmd *cobra.Command, out io.Writer, scan eviden
 		return err
 	}
 	notes := cmd.ErrOrStderr()
-	fmt.Fprintf(notes, "Bundled %s and %s%s. To check it:\n  selectgate audit verify --bundle %s --key %s\n",
-		export.Plural(bundle.Calls, "call"), export.Plural(bundle.Events, "event"), e.selection(), e.bundle, log.Key)
+	check := "--bundle " + e.bundle + " --key " + log.Key
+	if kept := cmd.Flag("checkpoint"); kept.Changed {
+		check += " --checkpoint " + kept.Value.String()
+	}
+	fmt.Fprintf(notes, "Bundled %s and %s%s. To check it:\n  selectgate audit verify %s\n",
+		export.Plural(bundle.Calls, "call"), export.Plural(bundle.Events, "event"), e.selection(), check)
 	if newer := log.End - bundle.Checkpoint.Size; newer > 0 {
 		fmt.Fprintf(notes, "Left out, as newer than the latest checkpoint: %s.\n", export.Plural(newer, "record"))
 	}

@@ -22,7 +22,7 @@ import (
 var exportFlags = []string{
 	"--format=csv", "--format=ocsf", "--format=html", "--json", "--output=DIR/out", "--bundle=-", "--events", "--redact", "--prepares",
 	"--since=2000-01-01T00:00:01Z", "--until=2000-01-01T00:00:02Z", "--agent=wren", "--principal=ann", "--database=shop", "--session=s1",
-	"--table=orders", "--verdict=allowed", "--config=DIR/other.yaml", "--state-dir=DIR/other",
+	"--table=orders", "--verdict=allowed", "--checkpoint=DIR/kept", "--config=DIR/other.yaml", "--state-dir=DIR/other",
 }
 
 // writeLogForEveryFlag writes, for each filter of exportFlags, a call and an event that only it leaves out.
@@ -77,6 +77,11 @@ func TestEveryPairOfExportFlagsWorksOrIsRefused(t *testing.T) {
 	t.Setenv("SELECTGATE_CONFIG", filepath.Join(dir, "selectgate.yaml"))
 	synctest.Test(t, func(t *testing.T) { writeLogForEveryFlag(t, filepath.Join(dir, "other"), "other") })
 	synctest.Test(t, func(t *testing.T) {
+		if log, err := audit.Open(dir, audit.Options{}); err != nil || log.Close() != nil {
+			t.Fatal("beginning the log:", err)
+		}
+		kept, _ := os.ReadFile(filepath.Join(dir, "audit", "checkpoint"))
+		auditWrite(t, filepath.Join(dir, "kept"), string(kept))
 		writeLogForEveryFlag(t, dir, "first")
 		export := func(uses ...string) (result string, refused bool) {
 			var out strings.Builder
@@ -100,6 +105,10 @@ func TestEveryPairOfExportFlagsWorksOrIsRefused(t *testing.T) {
 					continue
 				}
 				switch both, refused := export(a, b); {
+				case flagName(a) == "checkpoint" || flagName(b) == "checkpoint": // a whole bundle holds the proof anyway
+					if refused != (flagName(a) != "bundle" && flagName(b) != "bundle") {
+						t.Errorf("%s %s: refused is %t", a, b, refused)
+					}
 				case refused:
 					refusals[min(flagName(a), flagName(b))+"+"+max(flagName(a), flagName(b))] = true
 				case b == "--json": // it asks for the default

@@ -212,4 +212,28 @@ func TestAuditExportIsRecordedByARunningGateway(t *testing.T) {
 	run(0, "export --events", `"type":"export"`, `"format":"csv"`, `"selection":"agent wren"`)
 	run(0, "export --bundle DIR/live")
 	run(0, "verify --bundle DIR/live --key DIR/audit/public-key", "5 calls")
+
+	first := run(0, "key")
+	if run(0, "key --rotate") == first {
+		t.Error("the running gateway kept its key")
+	}
+	run(0, "verify --key "+first, "changed 1 time")
+}
+
+func TestAuditKeyRotatesAndBundlesProveTheirPast(t *testing.T) {
+	dir, run := auditFixture(t)
+	first := run(0, "key")
+	auditWrite(t, filepath.Join(dir, "kept"), run(0, "checkpoint"))
+	second := run(0, "key --rotate", "key 2 of the log")
+	run(0, "key --json", `"previous_key": "`+strings.TrimSpace(first), `"key": "`+strings.TrimSpace(second))
+	run(0, "export --events", `"type":"key_rotate"`, `"operator":"`+admin.Operator())
+	for _, older := range []string{"kept", "wren.bundle"} {
+		run(0, "export --agent lark --bundle DIR/next --checkpoint DIR/"+older, "--checkpoint "+dir)
+		for _, key := range []string{first, second} {
+			run(0, "verify --checkpoint DIR/"+older+" --key "+key, "extends the checkpoint")
+			run(0, "verify --bundle DIR/next --checkpoint DIR/"+older+" --key "+key, "extends the checkpoint")
+		}
+	}
+	run(1, "export --bundle DIR/never --checkpoint DIR/expired-checkpoint", "use a newer one")
+	run(1, "key --rotate --state-dir DIR/nowhere", "no audit log")
 }

@@ -23,12 +23,12 @@ func auditVerifyCommand() *cobra.Command {
 		Short: "Check the log or a bundle against its signatures; the status is 1 on any damage",
 		Example: `  selectgate audit verify
   selectgate audit verify --checkpoint kept-elsewhere.txt --key audit.pub
-  selectgate audit verify --bundle wren.bundle --key audit.pub
+  selectgate audit verify --bundle wren.bundle --key audit.pub --checkpoint last-quarter.txt
   selectgate audit verify --state-dir a --key a.pub --state-dir b --key b.pub`,
 		Args: cobra.NoArgs,
 	}
 	stateDirs, flags := logsFlags(cmd), cmd.Flags()
-	checkpoints := flags.StringArray("checkpoint", nil, "also require that the log extends the checkpoint in `FILE`; one for each log")
+	checkpoints := flags.StringArray("checkpoint", nil, "also require that the log, or the bundle's, extends the checkpoint in `FILE`; one for each log")
 	bundle := flags.String("bundle", "", "check the bundle in `FILE`, not a log; needs --key and no configuration")
 	keys := flags.StringArray("key", nil, "the `PUBLIC_KEY` that 'audit key' prints, or a file that holds it; one for each log")
 	asJSON := flags.Bool("json", false, "print JSON")
@@ -36,16 +36,16 @@ func auditVerifyCommand() *cobra.Command {
 		switch bundling := flags.Changed("bundle"); {
 		case bundling && len(*keys) != 1:
 			return usagef("--bundle needs --key, once: get the output of `selectgate audit key` by another route than the bundle")
-		case bundling && len(*checkpoints) > 0:
-			return usagef("--checkpoint is for a log; a bundle holds its own")
+		case bundling && len(*checkpoints) > 1:
+			return usagef("a bundle is checked against one --checkpoint")
 		case bundling && flags.Changed("state-dir"):
 			return usagef("give --bundle or --state-dir, not both; verify each by itself")
 		case bundling:
-			_, key, err := readPublicKey((*keys)[0])
+			trusts, err := readTrusts(1, *keys, *checkpoints)
 			if err != nil {
 				return err
 			}
-			return verifyBundle(cmd, *bundle, key, *asJSON)
+			return verifyBundle(cmd, *bundle, trusts[0], *asJSON)
 		}
 		dirs, err := stateDirs()
 		if err != nil {
@@ -69,7 +69,7 @@ func readTrusts(logs int, keys, checkpoints []string) (trusts []logfile.Trust, e
 	}
 	trusts = make([]logfile.Trust, logs)
 	for i, key := range keys {
-		if trusts[i].Key, _, err = readPublicKey(key); err != nil {
+		if trusts[i].Key, err = readPublicKey(key); err != nil {
 			return nil, err
 		}
 	}
@@ -81,8 +81,8 @@ func readTrusts(logs int, keys, checkpoints []string) (trusts []logfile.Trust, e
 	return trusts, nil
 }
 
-func readPublicKey(arg string) (text string, key note.Verifier, err error) {
-	text = strings.TrimSpace(arg)
+func readPublicKey(arg string) (string, error) {
+	text := strings.TrimSpace(arg)
 	if content, err := logfile.ReadKept(arg); err == nil {
 		text = content
 	}
@@ -90,11 +90,11 @@ func readPublicKey(arg string) (text string, key note.Verifier, err error) {
 	if json.Unmarshal([]byte(text), &printed) == nil {
 		text = printed.Key
 	}
-	if key, err = note.NewVerifier(text); err != nil {
+	if _, err := note.NewVerifier(text); err != nil {
 		// The argument is not repeated, since it may be the private key.
-		return "", nil, usagef("--key is neither a public key nor a readable file that holds one; `selectgate audit key` prints it")
+		return "", usagef("--key is neither a public key nor a readable file that holds one; `selectgate audit key` prints it")
 	}
-	return text, key, nil
+	return text, nil
 }
 
 func scanLog(cmd *cobra.Command, stateDir string, trust logfile.Trust) (logfile.Summary, error) {
@@ -143,6 +143,9 @@ func describeLog(log *logfile.Summary, trust logfile.Trust) string {
 	}
 	fmt.Fprintf(&text, "Verified: %s with %s in %s, from %s to %s.\nKey: %s\n", export.Plural(log.End-log.First, "record"),
 		export.Plural(log.Calls, "call"), export.Plural(int64(log.Files), "file"), export.Printable(log.Earliest), export.Printable(log.Latest), export.Printable(log.Key))
+	if n := len(log.Rotations); n > 0 {
+		fmt.Fprintf(&text, "The key was changed %s, last at %s.\n", export.Plural(int64(n), "time"), log.Rotations[n-1].Format(time.RFC3339))
+	}
 	if log.First > 0 {
 		fmt.Fprintf(&text, "Retention has removed the first %s.\n", export.Plural(log.First, "record"))
 	}
@@ -163,14 +166,14 @@ func describeLog(log *logfile.Summary, trust logfile.Trust) string {
 	return text.String()
 }
 
-func verifyBundle(cmd *cobra.Command, path string, key note.Verifier, asJSON bool) error {
+func verifyBundle(cmd *cobra.Command, path string, trust logfile.Trust, asJSON bool) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer file.Close() //nolint:errcheck // only read from
 	out := cmd.OutOrStdout()
-	bundle, err := evidence.VerifyBundle(cmd.Context(), file, key)
+	bundle, err := evidence.VerifyBundle(cmd.Context(), file, trust)
 	if errors.Is(err, evidence.ErrBadBundle) {
 		if asJSON {
 			_ = printJSON(out, map[string]any{"verified": false, "error": err.Error()}) // the status is 1 either way
@@ -193,6 +196,9 @@ func verifyBundle(cmd *cobra.Command, path string, key note.Verifier, asJSON boo
 		export.Printable(bundle.Checkpoint.Origin), bundle.Checkpoint.Time.Format(time.RFC3339))
 	if bundle.Records > 0 {
 		fmt.Fprintf(out, "They run from %s to %s.\n", export.Printable(bundle.Earliest), export.Printable(bundle.Latest))
+	}
+	if trust.Checkpoint != "" {
+		fmt.Fprintf(out, "The log extends the checkpoint given: its first %s are as they were then.\n", export.Plural(bundle.Extends, "record"))
 	}
 	if bundle.Omitted == 0 {
 		_, err = fmt.Fprintln(out, "Nothing was left out up to that signature. (A filtered bundle would prove only what is in it.)")

@@ -11,7 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/mod/sumdb/note"
 	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
@@ -21,6 +20,9 @@ import (
 // record as it is stored, and in place of the others the hashes of the largest subtrees that hold no
 // chosen record. Together these are the inclusion proofs of all the records, with no hash repeated,
 // and both writing and checking them take one pass and constant memory.
+//
+// The same lines prove that the log extends an older checkpoint, if no subtree reaches across that
+// checkpoint's size: a verifier then has the older root when it has got that far.
 
 // A frame is a line of a bundle that is not a record.
 type frame struct {
@@ -28,6 +30,7 @@ type frame struct {
 	Kind       string    `json:"kind"`
 	Selection  string    `json:"selection"`
 	Checkpoint string    `json:"checkpoint"`
+	Keys       []string  `json:"keys"`
 	First      int64     `json:"first"`
 	Level      int       `json:"level"`
 	Hash       tlog.Hash `json:"hash"`
@@ -40,12 +43,19 @@ const (
 
 // line returns the frame's one valid spelling, in the space of an empty buffer.
 func (f *frame) line(buffer []byte) []byte {
-	line := logfile.AppendKind(fmt.Appendf(buffer, `{"v":%d`, logfile.Version), f.Kind)
+	version := 1
+	if f.Kind == kindBundle && len(f.Keys) > 0 { // all else is readable by the first release
+		version = 2
+	}
+	line := logfile.AppendKind(fmt.Appendf(buffer, `{"v":%d`, version), f.Kind)
 	if f.Kind == kindBundle {
 		line = logfile.AppendText(logfile.AppendText(line, "selection", f.Selection), "checkpoint", f.Checkpoint)
 	} else {
 		line = logfile.AppendNumber(logfile.AppendNumber(line, "first", f.First), "level", int64(f.Level))
 		line = logfile.AppendText(line, "hash", f.Hash.String())
+	}
+	if version == 2 {
+		line = logfile.AppendStrings(logfile.AppendKey(line, "keys"), f.Keys)
 	}
 	return logfile.Seal(line, 0)
 }
@@ -62,6 +72,8 @@ type BundleSummary struct {
 	Records   int64  `json:"records"`
 	Calls     int64  `json:"calls"`
 	Events    int64  `json:"events"`
+	// Extends is the size of the older checkpoint that the log is proved to extend, if one was given.
+	Extends int64 `json:"extends,omitempty"`
 	// Omitted counts the records under the checkpoint that are present only as hashes.
 	Omitted  int64  `json:"omitted"`
 	Earliest string `json:"earliest"`
@@ -85,13 +97,22 @@ func (s *BundleSummary) count(head *logfile.Head) {
 }
 
 // WriteBundle writes the signed calls that scan.Filter selects, or with events its events. With no
-// filter it writes every signed record. It fails if the part of the log that it reads is damaged.
+// filter it writes every signed record. It fails if the part of the log that it reads is damaged, or does not
+// extend scan.Trust.Checkpoint.
 func WriteBundle(ctx context.Context, out io.Writer, snapshot *logfile.Snapshot, scan Scan, events bool) (BundleSummary, logfile.Summary, error) {
 	checkpoint, err := snapshot.Published()
 	if err != nil {
 		return BundleSummary{}, logfile.Summary{}, err
 	}
+	keys, _ := snapshot.Keyring() // Published has made it before
 	w := &bundleWriter{out: bufio.NewWriterSize(out, 128<<10), chosen: map[int64]bool{}}
+	if scan.Trust.Checkpoint != "" {
+		older, err := openOlder(keys, scan.Trust.Checkpoint, checkpoint)
+		if err != nil {
+			return BundleSummary{}, logfile.Summary{}, err
+		}
+		w.Extends = older.Size
+	}
 	w.Checkpoint, w.Selection = checkpoint, strings.ToValidUTF8(scan.Filter.String(), "?")
 	switch {
 	case events:
@@ -103,11 +124,11 @@ func WriteBundle(ctx context.Context, out io.Writer, snapshot *logfile.Snapshot,
 		w.Selection = joinWords("calls", w.Selection)
 		scan.Call = func(call *Call) error { w.chosen[call.Seq] = call.ended; return nil }
 	}
-	w.write(frame{Kind: kindBundle, Selection: w.Selection, Checkpoint: checkpoint.Note})
-	scan.line = w.take
+	w.write(frame{Kind: kindBundle, Selection: w.Selection, Checkpoint: checkpoint.Note, Keys: keys.Before(checkpoint.Size)})
+	scan.line, scan.reach = w.take, w.Extends
 	log, err := scan.Run(ctx, snapshot)
 	if err == nil && log.Damage != nil {
-		err = fmt.Errorf("the log is damaged at %w; only a period that begins after the damage can be bundled", log.Damage)
+		err = fmt.Errorf("the log is damaged at %w; only a period, and a checkpoint, from after the damage can be bundled", log.Damage)
 	}
 	if err != nil {
 		return BundleSummary{}, log, err
@@ -115,6 +136,17 @@ func WriteBundle(ctx context.Context, out io.Writer, snapshot *logfile.Snapshot,
 	w.closeGap()
 	w.Omitted = checkpoint.Size - w.Records
 	return w.BundleSummary, log, w.out.Flush()
+}
+
+// openOlder reads a checkpoint that the latest is to extend.
+func openOlder(keys *logfile.Keyring, signed string, latest logfile.Checkpoint) (logfile.Checkpoint, error) {
+	older, err := keys.Open(signed)
+	if err != nil {
+		return older, fmt.Errorf("the checkpoint given does not match the key: %w", err)
+	} else if older.Size > latest.Size {
+		return older, fmt.Errorf("the checkpoint given covers %d records and this one only %d: it is the newer, or the log was cut short", older.Size, latest.Size)
+	}
+	return older, nil
 }
 
 func joinWords(first, rest string) string {
@@ -183,11 +215,12 @@ func (w *bundleWriter) skipEarlier(line []byte) error {
 	return nil
 }
 
-// skip adds a subtree to the gap, and merges it with its left sibling if that is in the gap too.
+// skip adds a subtree to the gap, and merges it with its left sibling if that is in the gap too, and
+// on the same side of the older checkpoint.
 func (w *bundleWriter) skip(right frame) {
 	for len(w.gap) > 0 {
 		left := w.gap[len(w.gap)-1]
-		if left.Level != right.Level || left.First&(1<<left.Level) != 0 {
+		if left.Level != right.Level || left.First&(1<<left.Level) != 0 || left.First < w.Extends && w.Extends <= right.First {
 			break
 		}
 		right.First, right.Level, right.Hash = left.First, left.Level+1, tlog.NodeHash(left.Hash, right.Hash)
@@ -210,8 +243,9 @@ func (w *bundleWriter) write(f frame) {
 // ErrBadBundle is the cause of every error that is the fault of a bundle's content.
 var ErrBadBundle = errors.New("the bundle does not verify")
 
-// VerifyBundle checks that every record in a bundle is in the tree that the key has signed.
-func VerifyBundle(ctx context.Context, in io.Reader, key note.Verifier) (BundleSummary, error) {
+// VerifyBundle checks that every record in a bundle is in the tree that trust.Key or a later key has
+// signed, and that this tree extends trust.Checkpoint if that is set.
+func VerifyBundle(ctx context.Context, in io.Reader, trust logfile.Trust) (BundleSummary, error) {
 	var check bundleCheck
 	lines := logfile.NewLines(in)
 	for number := 1; ctx.Err() == nil; number++ {
@@ -228,9 +262,10 @@ func VerifyBundle(ctx context.Context, in io.Reader, key note.Verifier) (BundleS
 		case !logfile.Intact(line):
 			err = errors.New("it does not match its checksum, so it was edited or is not part of a bundle")
 		case number == 1:
-			err = check.begin(line, key)
+			err = check.begin(line, trust)
 		default:
 			err = check.take(line)
+			check.passOlder()
 		}
 		if err != nil {
 			return BundleSummary{}, fmt.Errorf("%w: line %d: %w", ErrBadBundle, number, err)
@@ -242,22 +277,41 @@ func VerifyBundle(ctx context.Context, in io.Reader, key note.Verifier) (BundleS
 type bundleCheck struct {
 	BundleSummary
 	tree logfile.Tree
+	// older is the checkpoint to be extended. rootThen is the tree's root at its size, if it ever had that.
+	older    logfile.Checkpoint
+	rootThen *tlog.Hash
 }
 
-func (c *bundleCheck) begin(line []byte, key note.Verifier) (err error) {
+func (c *bundleCheck) passOlder() {
+	if c.tree.Size() == c.older.Size {
+		c.rootThen = new(c.tree.Root())
+	}
+}
+
+func (c *bundleCheck) begin(line []byte, trust logfile.Trust) error {
 	var f frame
 	if json.Unmarshal(line, &f) != nil || f.Kind != kindBundle {
 		return errors.New("it is not the start of a bundle")
-	} else if f.Version != logfile.Version {
+	} else if f.Version > logfile.Version {
 		return fmt.Errorf("the bundle has format %d, which needs a later release", f.Version)
 	} else if !f.spells(line) {
 		return errors.New("it holds more than the start of a bundle")
 	}
 	c.Selection = f.Selection
-	if c.Checkpoint, err = logfile.OpenCheckpoint(f.Checkpoint, key); err != nil {
+	keys, err := logfile.NewKeyring(trust.Key, f.Keys)
+	if err == nil {
+		c.Checkpoint, err = keys.Open(f.Checkpoint)
+	}
+	if err == nil && !keys.Trusts(c.Checkpoint) {
+		err = errors.New("it is signed by an earlier key")
+	}
+	if err != nil {
 		return fmt.Errorf("its checkpoint does not match the key: %w", err)
 	}
-	return nil
+	if trust.Checkpoint != "" {
+		c.older, err = openOlder(keys, trust.Checkpoint, c.Checkpoint)
+	}
+	return err
 }
 
 func (c *bundleCheck) take(line []byte) error {
@@ -287,8 +341,12 @@ func (c *bundleCheck) finish(empty bool) (BundleSummary, error) {
 		return BundleSummary{}, fmt.Errorf("%w: it accounts for %d records, but its checkpoint covers %d", ErrBadBundle, c.tree.Size(), c.Checkpoint.Size)
 	case c.tree.Root() != c.Checkpoint.Root:
 		return BundleSummary{}, fmt.Errorf("%w: its records and proofs are not those that were signed", ErrBadBundle)
+	case c.older.Size > 0 && c.rootThen == nil:
+		return BundleSummary{}, fmt.Errorf("%w: it holds no proof that the log extends the checkpoint given; ask for one that is exported with that --checkpoint", ErrBadBundle)
+	case c.older.Size > 0 && *c.rootThen != c.older.Root:
+		return BundleSummary{}, fmt.Errorf("%w: the log was rewritten: its first %d records are not those of the checkpoint given", ErrBadBundle, c.older.Size)
 	}
-	c.Omitted = c.Checkpoint.Size - c.Records
+	c.Omitted, c.Extends = c.Checkpoint.Size-c.Records, c.older.Size
 	return c.BundleSummary, nil
 }
 

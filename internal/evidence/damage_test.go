@@ -37,9 +37,7 @@ func threeFiles(t *testing.T) (dir string) {
 	return dir
 }
 
-func keyOf(snapshot *logfile.Snapshot) note.Verifier {
-	return must(note.NewVerifier(snapshot.PublicKey))
-}
+func keyOf(snapshot *logfile.Snapshot) logfile.Trust { return logfile.Trust{Key: snapshot.PublicKey} }
 
 func pathOf(dir string, first int64) string {
 	return filepath.Join(logfile.Dir(dir), logfile.FileName(first))
@@ -254,7 +252,7 @@ func TestNoChangeToABundlePasses(t *testing.T) {
 	dir := threeFiles(t)
 	key := keyOf(must(logfile.Snap(dir)))
 	bundle := bundleOf(t, dir, Filter{Agents: []string{"wren"}}, false)
-	refused := func(name string, changed []byte, key note.Verifier) {
+	refused := func(name string, changed []byte, key logfile.Trust) {
 		if _, err := VerifyBundle(t.Context(), bytes.NewReader(changed), key); !errors.Is(err, ErrBadBundle) {
 			t.Errorf("%s: got %v", name, err)
 		}

@@ -68,6 +68,8 @@ type Scan struct {
 	// Progress, if set, is told now and then how many bytes of the log have been read.
 	Progress func(done, total int64)
 
+	// reach, unless zero, is a record whose file is read even if it is from before Filter.Since.
+	reach int64
 	// line gets each record that has been verified, after Call or Event.
 	line func(head *logfile.Head, line []byte) error
 }
@@ -78,6 +80,9 @@ func (s *Scan) Run(ctx context.Context, snapshot *logfile.Snapshot) (logfile.Sum
 	from := 0
 	if !s.Whole {
 		from = logfile.FirstSince(snapshot.Files, s.Filter.Since)
+	}
+	for s.reach > 0 && from > 0 && snapshot.Files[from].First > s.reach {
+		from--
 	}
 	verifier := logfile.NewVerifier(snapshot, from, s.Trust)
 	pass := pass{Scan: s, outcomes: newLookahead(snapshot.Files)}

@@ -50,7 +50,7 @@ type Record struct {
 
 	// Of a file's first record.
 	Reason, Latest string
-	Peaks          []string
+	Peaks, Keys    []string
 
 	// Of a checkpoint.
 	Note string
@@ -95,6 +95,8 @@ func (r *Record) member(d *decoder, key string) {
 		d.array(func() { r.Params = append(r.Params, d.param()) })
 	case "tables":
 		d.array(func() { r.Tables = append(r.Tables, d.text()) })
+	case "keys":
+		d.array(func() { r.Keys = append(r.Keys, d.text()) })
 	case "peaks":
 		d.array(func() { r.Peaks = append(r.Peaks, d.text()) })
 	case "verdict": // there for jq and grep; the rule says the same

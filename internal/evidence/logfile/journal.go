@@ -124,7 +124,7 @@ func parseJournal(content []byte, file int64) (header JournalHeader, lines []byt
 	first, lines, _ := bytes.Cut(content, []byte{'\n'})
 	if Intact(first) && !bytes.HasPrefix(first, []byte(`{"v":1,`)) {
 		// To pass over it could lose records.
-		return header, nil, fmt.Errorf("it is not of format %d; if a later release wrote it, use that", Version)
+		return header, nil, errors.New("it is not of format 1; if a later release wrote it, use that")
 	}
 	if !Intact(first) || !bytes.HasPrefix(first, []byte(journalPrefix)) || json.Unmarshal(first, &header) != nil || header.File != file || header.Offset < 0 {
 		return JournalHeader{File: file, First: file}, nil, nil

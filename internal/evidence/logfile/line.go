@@ -14,8 +14,8 @@ import (
 	"time"
 )
 
-// Version is the format that this release writes, and the newest that it reads.
-const Version = 1
+// Version is the newest format that this release reads. A line is written in the oldest that can hold it.
+const Version = 2
 
 // MaxLine bounds a line. It holds the largest allowed statement with every byte escaped.
 const MaxLine = 192 << 20
@@ -40,6 +40,7 @@ const (
 	ReasonSize    = "size"
 	ReasonDay     = "day"
 	ReasonFailure = "failure"
+	ReasonKey     = "key"
 	ReasonLoss    = "loss" // of the file before, to another program
 )
 
@@ -47,6 +48,7 @@ const (
 const (
 	EventRetention = "retention"
 	EventRecovered = "recovered"
+	EventKey       = "key_rotate"
 	FirstKept      = "first_kept"
 	CauseLoss      = "file lost"
 )
@@ -67,17 +69,26 @@ func Dir(stateDir string) string { return filepath.Join(stateDir, "audit") }
 func FileName(seq int64) string { return fmt.Sprintf("%016d.jsonl", seq) }
 
 const (
-	linePrefix = `{"v":1,"seq":`
-	timeKey    = `,"time":"`
-	kindKey    = `,"kind":"`
-	crcKey     = `,"crc":"`
-	trailerLen = len(crcKey) + 8 + len(`"}`)
+	firstPrefix = `{"v":1,"seq":`
+	timeKey     = `,"time":"`
+	kindKey     = `,"kind":"`
+	crcKey      = `,"crc":"`
+	trailerLen  = len(crcKey) + 8 + len(`"}`)
 )
+
+// prefixFor returns the start of the line for a body. Only a file that begins with handovers needs
+// format 2: a reader of format 1 would skip those, and take the later keys' signatures for forged.
+func prefixFor(body []byte) string {
+	if bytes.HasPrefix(body, []byte(kindKey+KindFile+`","keys":`)) {
+		return `{"v":2,"seq":`
+	}
+	return firstPrefix
+}
 
 // AppendLine appends a whole record, with its newline. The body starts with AppendKind.
 func AppendLine(dst []byte, seq int64, now time.Time, body []byte) []byte {
 	start := len(dst)
-	dst = strconv.AppendInt(append(dst, linePrefix...), seq, 10)
+	dst = strconv.AppendInt(append(dst, prefixFor(body)...), seq, 10)
 	dst = append(AppendTime(append(dst, timeKey...), now), '"')
 	return Seal(append(dst, body...), start)
 }
@@ -130,10 +141,10 @@ type Head struct {
 
 // ParseHead reads the beginning of a record without decoding the rest.
 func ParseHead(line []byte) (head Head, ok bool) {
-	rest, ok := bytes.CutPrefix(line, []byte(linePrefix))
-	if !ok {
+	if len(line) < len(firstPrefix) {
 		return Head{}, false
 	}
+	prefix, rest := line[:len(firstPrefix)], line[len(firstPrefix):]
 	if head.Seq, rest, ok = cutNumber(rest); !ok {
 		return Head{}, false
 	}
@@ -142,7 +153,7 @@ func ParseHead(line []byte) (head Head, ok bool) {
 		return Head{}, false
 	}
 	head.Time, head.Body = rest[:len(TimeLayout)], rest[len(TimeLayout)+1:len(rest)-trailerLen]
-	if rest, ok = bytes.CutPrefix(head.Body, []byte(kindKey)); !ok {
+	if rest, ok = bytes.CutPrefix(head.Body, []byte(kindKey)); !ok || string(prefix) != prefixFor(head.Body) {
 		return Head{}, false
 	}
 	head.Kind, _, ok = bytes.Cut(rest, []byte{'"'})

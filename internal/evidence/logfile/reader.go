@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -38,6 +39,8 @@ type Snapshot struct {
 	// PublicKey and Checkpoint are the contents of those files, or empty if they are missing.
 	PublicKey, Checkpoint string
 	Files                 []File
+	// Handovers are the changes of key, unverified, as the latest file gives them.
+	Handovers []string
 }
 
 // Snap lists the log of a state folder. It takes no lock and writes nothing.
@@ -49,6 +52,12 @@ func Snap(stateDir string) (*Snapshot, error) {
 	s.PublicKey, keyErr = ReadSmall(filepath.Join(s.Dir, PublicKeyFile))
 	s.PublicKey = strings.TrimSpace(s.PublicKey)
 	s.Files, listErr = List(s.Dir)
+	for _, file := range slices.Backward(s.Files) {
+		if header, err := file.Header(); err == nil {
+			s.Handovers = header.Keys
+			break
+		}
+	}
 	if len(s.Files) > 0 {
 		published, _ := s.Published() // a bad one is for verification to report
 		listErr = s.Files[len(s.Files)-1].mend(s.Dir, published.Size)
@@ -64,13 +73,21 @@ func Snap(stateDir string) (*Snapshot, error) {
 	return s, nil
 }
 
-// Published returns the checkpoint in the log's folder, if the public key beside it has signed it.
-func (s *Snapshot) Published() (Checkpoint, error) {
-	key, err := note.NewVerifier(s.PublicKey)
-	if err != nil {
-		return Checkpoint{}, fmt.Errorf("%s is missing or holds no public key", filepath.Join(s.Dir, PublicKeyFile))
+// Keyring returns the log's keys, believing the public key in its folder.
+func (s *Snapshot) Keyring() (*Keyring, error) {
+	if _, err := note.NewVerifier(s.PublicKey); err != nil {
+		return nil, fmt.Errorf("%s is missing or holds no public key", filepath.Join(s.Dir, PublicKeyFile))
 	}
-	checkpoint, err := OpenCheckpoint(s.Checkpoint, key)
+	return NewKeyring(s.PublicKey, s.Handovers)
+}
+
+// Published returns the checkpoint in the log's folder, if a key of the Keyring has signed it.
+func (s *Snapshot) Published() (Checkpoint, error) {
+	keys, err := s.Keyring()
+	if err != nil {
+		return Checkpoint{}, err
+	}
+	checkpoint, err := keys.Open(s.Checkpoint)
 	if err != nil {
 		return Checkpoint{}, fmt.Errorf("%s is missing or damaged: %w", filepath.Join(s.Dir, CheckpointFile), err)
 	}
@@ -125,7 +142,7 @@ func (f File) Header() (Record, error) {
 	if err == nil {
 		err = header.Decode(line.Bytes)
 	}
-	if err == nil && header.Kind != KindFile {
+	if err == nil && (header.Kind != KindFile || !Intact(line.Bytes)) {
 		err = ErrMalformed
 	}
 	if err != nil {

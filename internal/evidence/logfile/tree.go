@@ -1,6 +1,7 @@
 package logfile
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -100,9 +101,12 @@ type Checkpoint struct {
 	Note   string    `json:"note"`
 }
 
-// Sign returns a checkpoint of the tree as a signed note.
-func (t *Tree) Sign(signer note.Signer, now time.Time) ([]byte, error) {
+// Sign returns a checkpoint of the tree as a signed note, with any further lines.
+func (t *Tree) Sign(signer note.Signer, now time.Time, further ...string) ([]byte, error) {
 	text := fmt.Sprintf("%s\n%d\n%s\ntime %s\n", signer.Name(), t.size, t.Root(), AppendTime(nil, now))
+	for _, line := range further {
+		text += line + "\n"
+	}
 	return note.Sign(&note.Note{Text: text}, signer)
 }
 
@@ -137,16 +141,16 @@ func ReadKept(path string) (string, error) {
 	return strings.TrimSpace(strings.ReplaceAll(text, "\r\n", "\n")), err
 }
 
-// ReadCheckpoint reads a checkpoint that was kept elsewhere, as a note or as JSON. It does not check
-// the signature.
+// ReadCheckpoint reads a checkpoint that was kept elsewhere, as a note, as JSON or at the start of
+// a bundle. It does not check the signature.
 func ReadCheckpoint(path string) (string, error) {
 	text, err := ReadKept(path)
 	if err != nil {
 		return "", err
 	}
-	var printed Checkpoint
-	if json.Unmarshal([]byte(text), &printed) == nil {
-		text = strings.TrimSpace(printed.Note)
+	var printed struct{ Note, Checkpoint string }
+	if json.NewDecoder(strings.NewReader(text)).Decode(&printed) == nil {
+		text = strings.TrimSpace(cmp.Or(printed.Note, printed.Checkpoint))
 	}
 	if text == "" {
 		return "", fmt.Errorf("%s holds no checkpoint", path)

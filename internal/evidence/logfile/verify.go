@@ -74,6 +74,8 @@ type Summary struct {
 	TornBytes int `json:"torn_bytes"`
 	// Recoveries counts the crashes and failed writes that the log has noted.
 	Recoveries int `json:"recoveries"`
+	// Rotations are the times at which the key was changed.
+	Rotations []time.Time `json:"rotations,omitempty"`
 	// Losses are the gateway's own notes of files that were taken from under it.
 	Losses []string `json:"losses,omitempty"`
 	// Damage is the first that was found. The rest of its file is passed over, and later files are checked.
@@ -88,9 +90,11 @@ type Verifier struct {
 	Summary
 	Tree Tree
 
-	files   []File
-	from    int // the index of the first file that it reads
-	key     note.Verifier
+	files []File
+	from  int // the index of the first file that it reads
+	keys  *Keyring
+	// trusted is set once a signature has matched that rests on the key given, and not only on earlier ones.
+	trusted bool
 	awaited []awaited
 	file    int
 	line    int64
@@ -120,24 +124,31 @@ func NewVerifier(s *Snapshot, from int, trust Trust) *Verifier {
 	if v.Files > 0 {
 		v.First = s.Files[from].First
 	}
-	var err error
-	if v.key, err = note.NewVerifier(v.Key); err != nil {
+	_, err := note.NewVerifier(v.Key)
+	if err != nil {
 		v.damaged(FileMissing, 0, "%s is missing or holds no public key", filepath.Join(s.Dir, PublicKeyFile))
 		return v
+	}
+	if v.keys, err = NewKeyring(v.Key, s.Handovers); err != nil {
+		v.damaged(Forged, 0, "%v", err)
+		return v
+	}
+	for _, handover := range v.keys.Handovers {
+		v.Rotations = append(v.Rotations, handover.Time)
 	}
 	if s.Checkpoint == "" {
 		v.note(FileMissing, 0, "%s is missing or empty, so the log's length is unknown", filepath.Join(s.Dir, CheckpointFile))
 	} else if !v.await(s.Checkpoint, "the log's checkpoint file") {
-		v.key, v.broken = nil, v.Damage // the key is likely the wrong one, and every file would say the same
+		v.keys, v.broken = nil, v.Damage // the key is likely the wrong one, and every file would say the same
 	}
-	if trust.Checkpoint != "" && v.key != nil {
+	if trust.Checkpoint != "" && v.keys != nil {
 		v.await(trust.Checkpoint, "the checkpoint given")
 	}
 	return v
 }
 
 func (v *Verifier) await(signed, name string) bool {
-	checkpoint, err := OpenCheckpoint(signed, v.key)
+	checkpoint, err := v.keys.Open(signed)
 	if err != nil {
 		v.note(Forged, 0, "%s does not match the key: %v", name, err)
 	} else if checkpoint.Size > 0 {
@@ -201,7 +212,7 @@ func (v *Verifier) Run(ctx context.Context, each func(Line, *Head) error) error 
 func (v *Verifier) check(line Line) (Head, bool) {
 	head, ok := ParseHead(line.Bytes)
 	ok = ok && !line.Torn
-	if line.File != v.file && v.key != nil {
+	if line.File != v.file && v.keys != nil {
 		v.enter(line.File, ok && head.Seq == v.files[line.File].First && Intact(line.Bytes))
 	}
 	if d := v.broken; d != nil {
@@ -219,7 +230,7 @@ func (v *Verifier) check(line Line) (Head, bool) {
 	case !Intact(line.Bytes):
 		v.damagedHere(Edited, "the line does not match its checksum")
 	case !ok && !bytes.HasPrefix(line.Bytes, []byte(`{"v":1,`)):
-		v.damagedHere(Unprovable, "the line is not of format %d; if a later release wrote it, verify with that", Version)
+		v.damagedHere(Unprovable, "the line is not of format 1 to %d; if a later release wrote it, verify with that", Version)
 	case !ok:
 		v.damagedHere(Edited, "the line is not a record")
 	case head.Seq > want:
@@ -305,20 +316,10 @@ func (v *Verifier) accept(head *Head, line []byte) {
 
 func (v *Verifier) inspect(record *Record) {
 	switch {
-	case record.Kind == KindFile && v.detached:
-		tree, err := TreeAt(record.Seq, record.Peaks)
-		if err != nil {
-			v.damagedHere(Edited, "%v", err)
-			return
-		}
-		v.Tree, v.detached = tree, false
-		v.compareAwaited()
 	case record.Kind == KindFile:
-		if !slices.Equal(record.Peaks, v.Tree.Peaks()) {
-			v.rewritten("the next file's first record")
-		}
+		v.inspectFile(record)
 	case record.Kind == KindCheckpoint:
-		checkpoint, err := OpenCheckpoint(record.Note, v.key)
+		checkpoint, err := v.keys.Open(record.Note)
 		if err != nil {
 			v.damagedHere(Forged, "%v", err)
 		} else if checkpoint.Size != record.Seq {
@@ -338,6 +339,25 @@ func (v *Verifier) inspect(record *Record) {
 	}
 }
 
+// inspectFile checks a file's first record against the records and the keys that came before.
+func (v *Verifier) inspectFile(header *Record) {
+	tree, err := TreeAt(header.Seq, header.Peaks)
+	switch {
+	case !slices.Equal(header.Keys, v.keys.Before(header.Seq+1)):
+		v.damagedHere(Forged, "its changes of key are not those of the log's last file")
+	case v.detached && err != nil:
+		v.damagedHere(Edited, "%v", err)
+	case v.detached:
+		v.Tree, v.detached = tree, false
+		v.compareAwaited()
+	case !slices.Equal(header.Peaks, v.Tree.Peaks()):
+		v.rewritten("the next file's first record")
+	}
+	if n := len(header.Keys); v.broken == nil && n > 0 && v.keys.Handovers[n-1].Size == header.Seq {
+		v.compare(v.keys.Handovers[n-1], "the old key's last signature")
+	}
+}
+
 func (v *Verifier) compareAwaited() {
 	for i := range v.awaited {
 		if a := &v.awaited[i]; a.Size == v.Tree.size {
@@ -352,6 +372,7 @@ func (v *Verifier) compare(checkpoint Checkpoint, name string) {
 		v.rewritten(name)
 	} else if v.broken == nil {
 		v.Intact += checkpoint.Size - v.Signed
+		v.trusted = v.trusted || v.keys.Trusts(checkpoint)
 		v.Signed, v.retained = checkpoint.Size, v.announced
 		v.unsignedFrom, v.unsignedTo = v.unsignedFrom[:0], v.unsignedTo[:0]
 	}
@@ -374,6 +395,9 @@ func (v *Verifier) Finish() Summary {
 	v.FinishAfterCrash()
 	if v.broken != nil {
 		return v.Summary
+	}
+	if !v.trusted && !v.keys.Trusts(Checkpoint{}) {
+		v.note(Forged, v.First, "only earlier keys than the one given have signed this log")
 	}
 	if v.from == 0 && v.First > v.retained {
 		v.note(FileMissing, v.retained, "records %d to %d are gone, and no retention record accounts for them", v.retained, v.First-1)

@@ -97,6 +97,8 @@ func perform(g *gate.Gate, reload Reloader, operator string, request Request) (a
 		answer.Login, err = issue(g, operator, request)
 	case EndProbe:
 		answer.Usage = g.EndProbe(request.Name, request.Budget)
+	case RotateKey:
+		err = g.RotateKey(operator)
 	case Reload:
 		answer.Warnings, err = reload(operator)
 		answer.Policy, answer.Listen = g.Config().Hash, g.Addresses()

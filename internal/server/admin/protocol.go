@@ -34,6 +34,8 @@ const (
 	EndProbe Action = "probe_end"    // Name: an agent; Budget
 	Revoke   Action = "agent_revoke" // Name: an agent, or a token's user; Reason
 
+	RotateKey Action = "key_rotate"
+
 	// issueWithValues is what Send makes of an Issue with Values. A gateway that knows none refuses it,
 	// where it would ignore the field and make a plain token.
 	issueWithValues Action = "token_with_values"

@@ -20,7 +20,7 @@ import (
 const lockPatience = 15 * time.Second
 
 // Do is Send, except that if the gateway is not running it does in the state folder what can be done
-// there: Halt, Resume, Agents, Issue and Revoke. Only then is load called, and a halt or a resume
+// there: Halt, Resume, Agents, Issue, Revoke and RotateKey. Only then is load called, and a halt or a resume
 // does without it if it fails.
 func Do(ctx context.Context, stateDir string, load func() (*config.Config, error), request Request) (*Answer, error) {
 	for giveUp := time.Now().Add(lockPatience); ; time.Sleep(50 * time.Millisecond) {
@@ -39,7 +39,7 @@ func Do(ctx context.Context, stateDir string, load func() (*config.Config, error
 
 func doStopped(stateDir string, load func() (*config.Config, error), request Request, notRunning error) (*Answer, error) {
 	switch request.Action {
-	case Halt, Resume, Agents, Issue, Revoke, noteAdd:
+	case Halt, Resume, Agents, Issue, Revoke, RotateKey, noteAdd:
 	default:
 		return nil, notRunning
 	}
