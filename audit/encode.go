@@ -13,7 +13,7 @@ import (
 const maxNote = 8 << 10
 
 // callOverhead covers the keys, numbers and checksums of an intent and of an outcome with no error.
-const callOverhead = 640
+const callOverhead = 690
 
 // Size bounds the bytes that the call adds to the log, apart from the text of its outcome's error.
 func (i *Intent) Size() int64 {
@@ -32,8 +32,10 @@ func (i *Intent) Size() int64 {
 	for _, param := range i.Params {
 		size += logfile.StoredSize(param.Text) + len("null") - len(`""`)
 	}
-	for _, table := range i.Tables {
-		size += logfile.StoredSize(table)
+	for _, names := range [...][]string{i.Tables, i.Columns, i.Masked, i.Filtered, i.Behind} {
+		for _, name := range names {
+			size += logfile.StoredSize(name)
+		}
 	}
 	return int64(size)
 }
@@ -59,9 +61,11 @@ func (i *Intent) appendTo(dst []byte, redacted string) []byte {
 	}
 	dst = logfile.AppendText(dst, "redacted", redacted)
 	dst = logfile.AppendText(dst, "fingerprint", i.Fingerprint)
-	if len(i.Tables) > 0 {
-		dst = logfile.AppendStrings(logfile.AppendKey(dst, "tables"), i.Tables)
-	}
+	dst = logfile.AppendList(dst, "tables", i.Tables)
+	dst = logfile.AppendList(dst, "columns", i.Columns)
+	dst = logfile.AppendList(dst, "masked", i.Masked)
+	dst = logfile.AppendList(dst, "filtered", i.Filtered)
+	dst = logfile.AppendList(dst, "behind", i.Behind)
 	dst = logfile.AppendText(dst, "policy", i.Policy)
 	dst = logfile.AppendText(dst, "verdict", verdict)
 	dst = logfile.AppendText(dst, "rule", i.Rule)

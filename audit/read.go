@@ -72,7 +72,8 @@ func entryOf(r *logfile.Record) (entry Entry, ok bool) {
 	case logfile.KindIntent, logfile.KindPrepare:
 		entry.Intent = &Intent{
 			Call: r.Call, Actor: Actor(r.Actor), Prepare: r.Kind == logfile.KindPrepare, SQL: r.SQL, Omitted: r.Omitted,
-			Fingerprint: r.Fingerprint, Tables: r.Tables, Policy: r.Policy, Rule: r.Rule, Error: r.Error,
+			Fingerprint: r.Fingerprint, Tables: r.Tables, Columns: r.Columns, Masked: r.Masked, Filtered: r.Filtered, Behind: r.Behind,
+			Policy: r.Policy, Rule: r.Rule, Error: r.Error,
 		}
 		for _, param := range r.Params {
 			entry.Intent.Params = append(entry.Intent.Params, Param(param))

@@ -37,7 +37,11 @@ type Intent struct {
 	Params      []Param
 	Fingerprint string
 	Tables      []string
-	Policy      string // the hash of the configuration in force
+	// Columns are those that the call reads, as schema.table.column, and Masked those of them under a mask.
+	Columns, Masked []string
+	// Filtered are the tables under a row filter, and Behind those that are reached through views.
+	Filtered, Behind []string
+	Policy           string // the hash of the configuration in force
 	// Rule is empty if the call is allowed.
 	Rule  string
 	Error string

@@ -51,10 +51,8 @@ func (l *Log) begin(reason string, bodies []byte) error {
 	next := &segment{first: first, day: dayOf(now)}
 	l.file, l.tree, l.sealed = next, l.durable, -1
 
-	header := logfile.AppendKind(nil, logfile.KindFile)
-	if len(l.handovers) > 0 { // in every file, so that retention cannot break the chain
-		header = logfile.AppendStrings(logfile.AppendKey(header, "keys"), l.handovers)
-	}
+	// Every file has all the handovers, so that retention cannot break the chain.
+	header := logfile.AppendList(logfile.AppendKind(nil, logfile.KindFile), "keys", l.handovers)
 	header = logfile.AppendText(header, "reason", reason)
 	if first > 0 {
 		header = logfile.AppendText(header, "latest", string(logfile.AppendTime(nil, latest)))

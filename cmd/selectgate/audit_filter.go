@@ -14,17 +14,18 @@ import (
 func filterFlags(cmd *cobra.Command, period bool) func(events bool) (evidence.Filter, error) {
 	var filter evidence.Filter
 	var since, until string
-	var tables []string
+	var tables, columns []string
 	flags := cmd.Flags()
 	if period {
 		flags.StringVar(&since, "since", "", "from `TIME`: a date in UTC, RFC 3339 with its zone, or an age such as 24h or 90d")
 		flags.StringVar(&until, "until", "", "before `TIME`; a date includes that day")
 	}
-	flags.StringArrayVar(&filter.Agents, "agent", nil, "only the agent `NAME`; this, --database, --session and --table can be repeated, or take a list such as a,b")
+	flags.StringArrayVar(&filter.Agents, "agent", nil, "only the agent `NAME`; this and the other filters by name can be repeated, or take a list such as a,b")
 	flags.StringArrayVar(&filter.Principals, "principal", nil, "only on behalf of `WHO`; repeat it for several, since a principal can hold a comma")
 	flags.StringArrayVar(&filter.Databases, "database", nil, "only the database `KEY`")
 	flags.StringArrayVar(&filter.Sessions, "session", nil, "only the session `ID`")
-	flags.StringArrayVar(&tables, "table", nil, "only calls that name a table matching `PATTERN`: orders, public.orders or public.report_*")
+	flags.StringArrayVar(&tables, "table", nil, "only calls that name a table matching `PATTERN`, or reach it through a view: orders, public.orders or public.report_*")
+	flags.StringArrayVar(&columns, "column", nil, "only calls that read a column matching `PATTERN`: email, customers.email or public.customers.*")
 	flags.StringVar(&filter.Verdict, "verdict", "", "only calls whose `VERDICT` is allowed, or refused")
 	flags.BoolVar(&filter.Prepares, "prepares", false, "add the statements that were prepared without an error")
 	return func(events bool) (_ evidence.Filter, err error) {
@@ -40,7 +41,8 @@ func filterFlags(cmd *cobra.Command, period bool) func(events bool) (evidence.Fi
 			}
 		}
 		for flag, list := range map[string]*[]string{
-			"agent": &filter.Agents, "principal": &filter.Principals, "database": &filter.Databases, "session": &filter.Sessions, "table": &tables,
+			"agent": &filter.Agents, "principal": &filter.Principals, "database": &filter.Databases, "session": &filter.Sessions,
+			"table": &tables, "column": &columns,
 		} {
 			if *list, err = readList(flag, *list); err != nil {
 				return filter, err
@@ -53,13 +55,23 @@ func filterFlags(cmd *cobra.Command, period bool) func(events bool) (evidence.Fi
 			}
 			filter.Tables = append(filter.Tables, pattern)
 		}
+		for _, text := range columns {
+			if !strings.Contains(text, ".") {
+				text = "*." + text
+			}
+			pattern, err := classify.ParseColumnPattern(text)
+			if err != nil {
+				return filter, usagef("--column: %w", err)
+			}
+			filter.Columns = append(filter.Columns, pattern)
+		}
 		switch {
 		case flags.Changed("verdict") && filter.Verdict != evidence.Allowed && filter.Verdict != evidence.Refused:
 			return filter, usagef("--verdict is allowed or refused, not %q", filter.Verdict)
 		case !filter.Until.IsZero() && !filter.Since.Before(filter.Until):
 			return filter, usagef("--since is not before --until (%s)", &evidence.Filter{Since: filter.Since, Until: filter.Until})
-		case events && (len(filter.Tables) > 0 || filter.Verdict != "" || filter.Prepares):
-			return filter, usagef("--table, --verdict and --prepares select calls, and do not go with --events")
+		case events && (filter.CallsOnly() || filter.Prepares):
+			return filter, usagef("only the period, --agent, --principal, --database and --session go with --events; the other filters select calls")
 		}
 		return filter, nil
 	}
@@ -77,7 +89,7 @@ func readList(flag string, values []string) (items []string, err error) {
 				return nil, usagef("--%s %q has an empty name; leave the flag out to select all", flag, value)
 			}
 			// A pattern reads its own quotes.
-			if last := len(item) - 1; flag != "table" && last > 0 && item[0] == '"' && item[last] == '"' {
+			if last := len(item) - 1; flag != "table" && flag != "column" && last > 0 && item[0] == '"' && item[last] == '"' {
 				item = item[1:last]
 			}
 			items = append(items, item)

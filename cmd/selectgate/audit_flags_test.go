@@ -22,7 +22,7 @@ import (
 var exportFlags = []string{
 	"--format=csv", "--format=ocsf", "--format=html", "--json", "--output=DIR/out", "--bundle=-", "--events", "--redact", "--prepares",
 	"--since=2000-01-01T00:00:01Z", "--until=2000-01-01T00:00:02Z", "--agent=wren", "--principal=ann", "--database=shop", "--session=s1",
-	"--table=orders", "--verdict=allowed", "--checkpoint=DIR/kept", "--config=DIR/other.yaml", "--state-dir=DIR/other",
+	"--table=orders", "--column=email", "--verdict=allowed", "--checkpoint=DIR/kept", "--config=DIR/other.yaml", "--state-dir=DIR/other",
 }
 
 // writeLogForEveryFlag writes, for each filter of exportFlags, a call and an event that only it leaves out.
@@ -34,7 +34,7 @@ func writeLogForEveryFlag(t *testing.T, dir, application string) {
 	write := func(change func(*audit.Intent, *audit.Outcome)) {
 		intent := audit.Intent{
 			Actor: audit.Actor{Agent: "wren", Principal: "ann", Database: "shop", Session: "s1", Application: application},
-			SQL:   "SELECT 'literal', '" + application + "' AS " + application, Tables: []string{"public.orders"},
+			SQL:   "SELECT 'literal', '" + application + "' AS " + application, Tables: []string{"public.orders"}, Columns: []string{"public.orders.email"},
 		}
 		outcome := audit.Outcome{Result: audit.OK}
 		change(&intent, &outcome)
@@ -53,6 +53,7 @@ func writeLogForEveryFlag(t *testing.T, dir, application string) {
 		func(i *audit.Intent, _ *audit.Outcome) { i.Database = "crm" },
 		func(i *audit.Intent, _ *audit.Outcome) { i.Session = "s2" },
 		func(i *audit.Intent, _ *audit.Outcome) { i.Tables = nil },
+		func(i *audit.Intent, _ *audit.Outcome) { i.Columns = nil },
 		func(_ *audit.Intent, o *audit.Outcome) { o.Result = audit.Refused },
 	} {
 		write(change)
@@ -124,7 +125,7 @@ func TestEveryPairOfExportFlagsWorksOrIsRefused(t *testing.T) {
 				}
 			}
 		}
-		want := "bundle+format bundle+json bundle+output bundle+redact config+state-dir events+format events+prepares events+table events+verdict format+json"
+		want := "bundle+format bundle+json bundle+output bundle+redact column+events config+state-dir events+format events+prepares events+table events+verdict format+json"
 		if got := strings.Join(slices.Sorted(maps.Keys(refusals)), " "); got != want {
 			t.Errorf("these were refused:\n%s\nwant\n%s", got, want)
 		}
@@ -163,4 +164,39 @@ func TestAFailedLoginsUnknownNamesAreRedacted(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestWhoReadAColumnIsOneCommand(t *testing.T) {
+	dir, run := auditFixture(t)
+	log, err := audit.Open(dir, audit.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for agent, intent := range map[string]audit.Intent{
+		"masked": {Columns: []string{"public.customers.email"}, Masked: []string{"public.customers.email"}, Filtered: []string{"public.customers"}},
+		"viewer": {Tables: []string{"public.contacts"}, Columns: []string{"public.contacts.email"}, Behind: []string{"public.customers"}},
+		"dotted": {Columns: []string{"public.old.customers.e.mail"}},
+		"other":  {Columns: []string{"email.customers.id", "public.customers.email_verified"}},
+	} {
+		intent.Agent = agent
+		_, intentErr := log.Intend(intent)
+		err = errors.Join(err, intentErr)
+	}
+	if err := errors.Join(err, log.Close()); err != nil {
+		t.Fatal(err)
+	}
+	for flags, want := range map[string][]string{
+		"--column customers.email": {"masked"}, "--column EMAIL": {"masked", "viewer"}, "--column public.customers.*": {"masked", "other"},
+		`--column "old.customers"."e.mail"`: {"dotted"}, "--table customers": {"viewer"}, "--column phone,contacts.email": {"viewer"},
+	} {
+		got := run(0, "export "+flags)
+		if strings.Count(got, "\n") != len(want) || slices.ContainsFunc(want, func(agent string) bool { return !strings.Contains(got, `"agent":"`+agent) }) {
+			t.Errorf("%s gave:\n%s", flags, got)
+		}
+	}
+	const fields = `"columns":["public.customers.email"],"masked":["public.customers.email"],"filtered":["public.customers"],"behind":[]`
+	run(0, "export --agent masked", fields)
+	run(0, "export --agent masked --format ocsf", fields)
+	run(0, "export --agent viewer --format csv", "record,columns,masked,filtered,behind", `,"[""public.contacts.email""]","[]","[]","[""public.customers""]"`)
+	run(2, "export --column a.b.c.d", "two or three parts")
 }

@@ -27,6 +27,10 @@ type Call struct {
 	Redacted    string // empty, "secrets" or "literals"
 	Fingerprint string
 	Tables      []string
+	Columns     []string
+	Masked      []string
+	Filtered    []string
+	Behind      []string
 	Policy      string
 	Verdict     string
 	Rule        string
@@ -156,7 +160,8 @@ func callOf(r *logfile.Record) Call {
 	call := Call{
 		Seq: r.Seq, Time: r.Time, Call: r.Call, Actor: r.Actor, Prepare: r.Kind == logfile.KindPrepare,
 		SQL: r.SQL, Omitted: r.Omitted, Params: r.Params, Redacted: r.Redacted, Fingerprint: r.Fingerprint,
-		Tables: r.Tables, Policy: r.Policy, Verdict: Allowed, Rule: r.Rule, Outcome: Unknown, Error: r.Error,
+		Tables: r.Tables, Columns: r.Columns, Masked: r.Masked, Filtered: r.Filtered, Behind: r.Behind,
+		Policy: r.Policy, Verdict: Allowed, Rule: r.Rule, Outcome: Unknown, Error: r.Error,
 	}
 	if r.Rule != "" {
 		call.Verdict, call.Outcome = Refused, Refused

@@ -16,8 +16,10 @@ type Filter struct {
 	// Since is inclusive and Until is exclusive. A zero time sets no bound.
 	Since, Until                            time.Time
 	Agents, Principals, Databases, Sessions []string
-	Tables                                  []classify.Pattern
-	Verdict                                 string
+	// Tables match those that a call names or reaches through a view.
+	Tables  []classify.Pattern
+	Columns []classify.ColumnPattern
+	Verdict string
 	// Prepares adds the statements that were prepared without an error. They are not calls.
 	Prepares bool
 }
@@ -29,20 +31,46 @@ func (f *Filter) selects(when time.Time, actor *logfile.Actor) bool {
 		among(f.Databases, actor.Database) && among(f.Sessions, actor.Session)
 }
 
+// CallsOnly reports whether the filter asks for something that no event has.
+func (f *Filter) CallsOnly() bool { return len(f.Tables)+len(f.Columns) > 0 || f.Verdict != "" }
+
 func (f *Filter) selectsEvent(event *Event) bool {
-	return len(f.Tables) == 0 && f.Verdict == "" && f.selects(event.Time, &event.Actor)
+	return !f.CallsOnly() && f.selects(event.Time, &event.Actor)
 }
 
 func (f *Filter) selectsIntent(call *Call) bool {
-	return f.selects(call.Time, &call.Actor) && (len(f.Tables) == 0 || slices.ContainsFunc(call.Tables, f.selectsTable))
+	return f.selects(call.Time, &call.Actor) &&
+		(len(f.Tables) == 0 || slices.ContainsFunc(call.Tables, f.selectsTable) || slices.ContainsFunc(call.Behind, f.selectsTable)) &&
+		(len(f.Columns) == 0 || slices.ContainsFunc(call.Columns, func(stored string) bool { return MatchesColumn(f.Columns, stored) }))
 }
 
 func (f *Filter) selectsTable(stored string) bool {
-	table := classify.Table{Name: stored}
-	if schema, name, qualified := strings.Cut(stored, "."); qualified {
-		table = classify.Table{Schema: schema, Name: name}
+	return anyReading(stored, func(table classify.Table) bool {
+		return slices.ContainsFunc(f.Tables, func(want classify.Pattern) bool { return want.Matches(table) })
+	})
+}
+
+// MatchesColumn reports whether any pattern covers a column as the log spells it.
+func MatchesColumn(patterns []classify.ColumnPattern, stored string) bool {
+	for at := range len(stored) {
+		if stored[at] == '.' && anyReading(stored[:at], func(table classify.Table) bool {
+			column := classify.Column{Table: table, Name: stored[at+1:]}
+			return slices.ContainsFunc(patterns, func(want classify.ColumnPattern) bool { return want.Matches(column) })
+		}) {
+			return true
+		}
 	}
-	return slices.ContainsFunc(f.Tables, func(want classify.Pattern) bool { return want.Matches(table) })
+	return false
+}
+
+// anyReading tries each table that a stored name can mean. The log has no quotes, and a name can hold a dot.
+func anyReading(stored string, matches func(classify.Table) bool) bool {
+	for at := range len(stored) {
+		if stored[at] == '.' && matches(classify.Table{Schema: stored[:at], Name: stored[at+1:]}) {
+			return true
+		}
+	}
+	return !strings.Contains(stored, ".") && matches(classify.Table{Name: stored})
 }
 
 func (f *Filter) selectsOutcome(call *Call) bool {
@@ -51,10 +79,7 @@ func (f *Filter) selectsOutcome(call *Call) bool {
 
 // String describes the filter in words, with times in UTC.
 func (f *Filter) String() string {
-	var parts, tables []string
-	for _, pattern := range f.Tables {
-		tables = append(tables, pattern.String())
-	}
+	var parts []string
 	if !f.Since.IsZero() {
 		parts = append(parts, "from "+f.Since.UTC().Format(time.RFC3339))
 	}
@@ -64,7 +89,10 @@ func (f *Filter) String() string {
 	for _, list := range []struct {
 		name  string
 		items []string
-	}{{"agent", f.Agents}, {"principal", f.Principals}, {"database", f.Databases}, {"session", f.Sessions}, {"table", tables}} {
+	}{
+		{"agent", f.Agents}, {"principal", f.Principals}, {"database", f.Databases}, {"session", f.Sessions},
+		{"table", written(f.Tables)}, {"column", written(f.Columns)},
+	} {
 		if len(list.items) > 0 {
 			parts = append(parts, list.name+" "+strings.Join(list.items, " or "))
 		}
@@ -73,6 +101,13 @@ func (f *Filter) String() string {
 		parts = append(parts, "verdict "+f.Verdict)
 	}
 	return strings.Join(parts, ", ")
+}
+
+func written[T fmt.Stringer](patterns []T) (texts []string) {
+	for _, pattern := range patterns {
+		texts = append(texts, pattern.String())
+	}
+	return texts
 }
 
 // ParseTime reads a bound of a period: RFC 3339, a date or a time in UTC, or an age such as 24h or

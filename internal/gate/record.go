@@ -2,6 +2,7 @@ package gate
 
 import (
 	"errors"
+	"fmt"
 	"strconv"
 	"sync"
 	"time"
@@ -62,14 +63,21 @@ func (s *Session) intent(c *call, req *request, refusal *classify.Refusal) audit
 	}
 	if c.verdict != nil {
 		intent.Fingerprint = c.verdict.Fingerprint
-		for _, table := range c.verdict.Tables {
-			intent.Tables = append(intent.Tables, table.String())
-		}
+		intent.Tables, intent.Filtered, intent.Behind = namesOf(c.verdict.Tables), namesOf(c.verdict.Filtered), namesOf(c.verdict.Behind)
+		intent.Columns, intent.Masked = namesOf(c.verdict.Columns), namesOf(c.verdict.Masked)
 	}
 	if refusal != nil {
 		intent.Rule, intent.Error = string(refusal.Rule), clip(refusal.Reason, maxErrorBytes)
 	}
 	return intent
+}
+
+func namesOf[T fmt.Stringer](items []T) []string {
+	names := make([]string, len(items))
+	for i, item := range items {
+		names[i] = item.String()
+	}
+	return names
 }
 
 // recordOutcome ends a call that ran, and returns its error as the client should get it.

@@ -13,7 +13,7 @@ import (
 // Without the byte-order mark, Excel reads the file in the machine's own code page.
 const (
 	csvCallHeader = "\ufefftime,call,session,agent,principal,client,application,database,dialect,sql,params,fingerprint," +
-		"tables,policy,verdict,rule,outcome,error,rows,bytes,duration_ms,kind,redacted,omitted,record,probe\r\n"
+		"tables,policy,verdict,rule,outcome,error,rows,bytes,duration_ms,kind,redacted,omitted,record,columns,masked,filtered,behind,probe\r\n"
 	csvEventHeader = "\ufefftime,type,session,agent,principal,client,application,database,dialect,operator,policy,error,details,record,probe\r\n"
 )
 
@@ -30,6 +30,13 @@ func appendCSVCall(dst []byte, call *evidence.Call) []byte {
 	dst = appendMillis(append(dst, ','), call.Duration)
 	dst = appendCells(dst, kindOf(call), call.Redacted)
 	dst = appendNumbers(dst, call.Omitted, call.Seq)
+	for _, names := range [...][]string{call.Columns, call.Masked, call.Filtered, call.Behind} {
+		if len(names) == 0 { // as most are
+			dst = append(dst, `,"[]"`...)
+		} else {
+			dst = appendCells(dst, string(logfile.AppendStrings(scratch[:0], names)))
+		}
+	}
 	return append(appendCells(dst, strconv.FormatBool(call.Probe)), '\r', '\n')
 }
 

@@ -17,6 +17,7 @@ func AppendCall(dst []byte, call *evidence.Call) []byte {
 	dst = appendParams(logfile.AppendKey(dst, "params"), call.Params)
 	dst = appendField(dst, "fingerprint", call.Fingerprint)
 	dst = logfile.AppendStrings(logfile.AppendKey(dst, "tables"), call.Tables)
+	dst = appendReach(dst, call)
 	dst = appendField(dst, "policy", call.Policy)
 	dst = appendField(dst, "verdict", call.Verdict)
 	dst = appendField(dst, "rule", call.Rule)
@@ -43,6 +44,14 @@ func AppendEvent(dst []byte, event *evidence.Event) []byte {
 	dst = logfile.AppendObject(logfile.AppendKey(dst, "details"), event.Details)
 	dst = strconv.AppendBool(logfile.AppendKey(dst, "probe"), event.Probe)
 	return append(logfile.AppendNumber(dst, "record", event.Seq), '}', '\n')
+}
+
+// appendReach appends what a call reads besides the tables that it names.
+func appendReach(dst []byte, call *evidence.Call) []byte {
+	dst = logfile.AppendStrings(logfile.AppendKey(dst, "columns"), call.Columns)
+	dst = logfile.AppendStrings(logfile.AppendKey(dst, "masked"), call.Masked)
+	dst = logfile.AppendStrings(logfile.AppendKey(dst, "filtered"), call.Filtered)
+	return logfile.AppendStrings(logfile.AppendKey(dst, "behind"), call.Behind)
 }
 
 func appendActor(dst []byte, actor *logfile.Actor) []byte {

@@ -68,6 +68,7 @@ func appendOCSFCall(dst []byte, call *evidence.Call) []byte {
 	dst = append(logfile.AppendText(append(dst, `,"policy":{"name":"selectgate"`...), "uid", call.Policy), '}')
 
 	dst = logfile.AppendStrings(append(dst, `,"unmapped":{"tables":`...), call.Tables)
+	dst = appendReach(dst, call)
 	dst = appendParams(logfile.AppendKey(dst, "params"), call.Params)
 	dst = logfile.AppendSQLBase64(dst, call.SQL)
 	dst = logfile.AppendText(dst, "principal", call.Principal)

@@ -37,7 +37,8 @@ type Record struct {
 	// Of an intent or a prepare.
 	SQL, Fingerprint, Redacted string
 	Params                     []Param
-	Tables                     []string
+	Tables, Columns, Masked    []string
+	Filtered, Behind           []string
 	Omitted                    int64
 
 	// Of an outcome.
@@ -94,11 +95,19 @@ func (r *Record) member(d *decoder, key string) {
 	case "params":
 		d.array(func() { r.Params = append(r.Params, d.param()) })
 	case "tables":
-		d.array(func() { r.Tables = append(r.Tables, d.text()) })
+		r.Tables = d.texts()
+	case "columns":
+		r.Columns = d.texts()
+	case "masked":
+		r.Masked = d.texts()
+	case "filtered":
+		r.Filtered = d.texts()
+	case "behind":
+		r.Behind = d.texts()
 	case "keys":
-		d.array(func() { r.Keys = append(r.Keys, d.text()) })
+		r.Keys = d.texts()
 	case "peaks":
-		d.array(func() { r.Peaks = append(r.Peaks, d.text()) })
+		r.Peaks = d.texts()
 	case "verdict": // there for jq and grep; the rule says the same
 		d.text()
 	case "probe":
@@ -251,6 +260,12 @@ func (d *decoder) array(item func()) {
 		item()
 	}
 	d.expect("]")
+}
+
+func (d *decoder) texts() []string {
+	list := make([]string, 0, 16) // on the stack, so that most lists take one allocation
+	d.array(func() { list = append(list, d.text()) })
+	return append([]string(nil), list...)
 }
 
 func (d *decoder) param() Param {

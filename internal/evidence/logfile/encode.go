@@ -95,6 +95,14 @@ func AppendNumber(dst []byte, key string, n int64) []byte {
 	return strconv.AppendInt(AppendKey(dst, key), n, 10)
 }
 
+// AppendList appends a member, unless its list is empty.
+func AppendList(dst []byte, key string, list []string) []byte {
+	if len(list) == 0 {
+		return dst
+	}
+	return AppendStrings(AppendKey(dst, key), list)
+}
+
 // AppendStrings appends a JSON array.
 func AppendStrings(dst []byte, list []string) []byte {
 	dst = append(dst, '[')
