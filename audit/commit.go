@@ -34,6 +34,8 @@ type segment struct {
 	// The records before number due are awaited in the file itself.
 	due int64
 	err error // final
+	// stated holds the hashes of the policies in the file.
+	stated map[string]bool
 	// cutShort is set with err if the file turned out to hold less than was written to it.
 	cutShort bool
 }

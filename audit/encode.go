@@ -173,14 +173,4 @@ func appendCount(dst []byte, key string, n int64) []byte {
 
 func appendNote(dst []byte, key, text string) []byte { return logfile.AppendText(dst, key, clip(text)) }
 
-func clip(text string) string {
-	const mark = "…"
-	if len(text) <= maxNote {
-		return text
-	}
-	end := maxNote - len(mark)
-	for back := 1; back < utf8.UTFMax && !utf8.RuneStart(text[end]); back++ {
-		end--
-	}
-	return text[:end] + mark
-}
+func clip(text string) string { return logfile.Clip(text, maxNote) }

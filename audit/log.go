@@ -77,6 +77,8 @@ type Log struct {
 	sealed  int64        // the tree's size after the last checkpoint record
 	latest  time.Time    // the latest time in any record
 	outage  outage
+	// policies are those of AddPolicy, the latest last.
+	policies []knownPolicy
 }
 
 // A Receipt proves that an intent is on disk.
@@ -125,7 +127,7 @@ func (l *Log) Intend(intent Intent) (Receipt, error) {
 	redacted := intent.redact(literals)
 	var scratch [1024]byte
 	var err error
-	if receipt.seq, err = l.record(intent.appendTo(scratch[:0], redacted)); err != nil {
+	if receipt.seq, err = l.record(intent.Policy, intent.appendTo(scratch[:0], redacted)); err != nil {
 		return Receipt{}, err
 	}
 	return receipt, nil
@@ -169,7 +171,7 @@ func (l *Log) Event(event Event) error {
 	if event.Type == logfile.EventLoginFailed && l.redact.Load() {
 		redact.FailedLogin(event.Agent, &event.Database, &event.Error, &event.Details)
 	}
-	_, err := l.record(event.appendTo(nil))
+	_, err := l.record(event.Policy, event.appendTo(nil))
 	return err
 }
 
@@ -201,8 +203,8 @@ func (l *Log) Close() error {
 	return cmp.Or(err, l.lock.Close())
 }
 
-// record appends a record and waits for it to be durable.
-func (l *Log) record(body []byte) (seq int64, err error) {
+// record appends a record, after the policy that it names, and waits for it to be durable.
+func (l *Log) record(policy string, body []byte) (seq int64, err error) {
 	if len(body) > logfile.MaxLine-1024 {
 		return 0, fmt.Errorf("a record of %d bytes is too large for the audit log", len(body))
 	}
@@ -210,6 +212,7 @@ func (l *Log) record(body []byte) (seq int64, err error) {
 	defer l.mu.Unlock()
 	now := l.rotateIfDue()
 	if err = l.Err(); err == nil {
+		l.statePolicy(now, policy)
 		seq = l.append(now, body)
 		err = l.commit()
 	}

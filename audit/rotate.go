@@ -48,7 +48,7 @@ func (l *Log) begin(reason string, bodies []byte) error {
 	now, first := time.Now(), l.durable.Size()
 	path := filepath.Join(l.dir, logfile.FileName(first))
 	previous, latest := l.file, l.latest
-	next := &segment{first: first, day: dayOf(now)}
+	next := &segment{first: first, day: dayOf(now), stated: map[string]bool{}}
 	l.file, l.tree, l.sealed = next, l.durable, -1
 
 	// Every file has all the handovers, so that retention cannot break the chain.

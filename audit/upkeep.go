@@ -132,7 +132,7 @@ func (l *Log) expire() error {
 		"files":           strconv.Itoa(expired),
 		"older_than":      string(logfile.AppendTime(nil, cutoff)),
 	}}
-	seq, err := l.record(event.appendTo(nil))
+	seq, err := l.record("", event.appendTo(nil))
 	if err != nil {
 		return err
 	}

@@ -20,7 +20,7 @@ func auditCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(auditTailCommand(), auditExportCommand(), auditVerifyCommand(), auditCheckpointCommand(), auditKeyCommand())
+	cmd.AddCommand(auditTailCommand(), auditShowCommand(), auditPolicyCommand(), auditExportCommand(), auditVerifyCommand(), auditCheckpointCommand(), auditKeyCommand())
 	return cmd
 }
 

@@ -18,11 +18,14 @@ import (
 	"github.com/selectgate/selectgate/audit"
 )
 
+const oneCall = "01KJMA0FM0Y6A0EN45HDNC2PTF"
+
 // exportFlags has a use of every flag of `audit export`.
 var exportFlags = []string{
 	"--format=csv", "--format=ocsf", "--format=html", "--json", "--output=DIR/out", "--bundle=-", "--events", "--redact", "--prepares",
 	"--since=2000-01-01T00:00:01Z", "--until=2000-01-01T00:00:02Z", "--agent=wren", "--principal=ann", "--database=shop", "--session=s1",
-	"--table=orders", "--column=email", "--verdict=allowed", "--checkpoint=DIR/kept", "--config=DIR/other.yaml", "--state-dir=DIR/other",
+	"--table=orders", "--column=email", "--verdict=allowed",
+	"--call=" + oneCall, "--rule=rows", "--outcome=overflow,ok,refused", "--min-duration=1s", "--checkpoint=DIR/kept", "--config=DIR/other.yaml", "--state-dir=DIR/other",
 }
 
 // writeLogForEveryFlag writes, for each filter of exportFlags, a call and an event that only it leaves out.
@@ -33,10 +36,11 @@ func writeLogForEveryFlag(t *testing.T, dir, application string) {
 	}
 	write := func(change func(*audit.Intent, *audit.Outcome)) {
 		intent := audit.Intent{
+			Call:  oneCall,
 			Actor: audit.Actor{Agent: "wren", Principal: "ann", Database: "shop", Session: "s1", Application: application},
 			SQL:   "SELECT 'literal', '" + application + "' AS " + application, Tables: []string{"public.orders"}, Columns: []string{"public.orders.email"},
 		}
-		outcome := audit.Outcome{Result: audit.OK}
+		outcome := audit.Outcome{Result: audit.Overflow, Rule: "rows", Duration: time.Second}
 		change(&intent, &outcome)
 		receipt, intentErr := log.Intend(intent)
 		log.Finish(receipt, outcome)
@@ -47,7 +51,11 @@ func writeLogForEveryFlag(t *testing.T, dir, application string) {
 	time.Sleep(time.Second)
 	for _, change := range []func(*audit.Intent, *audit.Outcome){
 		same,
-		func(i *audit.Intent, _ *audit.Outcome) { i.Prepare = true },
+		func(i *audit.Intent, o *audit.Outcome) { i.Prepare, o.Result = true, audit.OK },
+		func(i *audit.Intent, _ *audit.Outcome) { i.Call = "" },
+		func(_ *audit.Intent, o *audit.Outcome) { o.Rule = "bytes" },
+		func(_ *audit.Intent, o *audit.Outcome) { o.Duration = 0 },
+		func(_ *audit.Intent, o *audit.Outcome) { o.Result = audit.Truncated },
 		func(i *audit.Intent, _ *audit.Outcome) { i.Agent = "lark" },
 		func(i *audit.Intent, _ *audit.Outcome) { i.Principal = "bob" },
 		func(i *audit.Intent, _ *audit.Outcome) { i.Database = "crm" },
@@ -125,7 +133,8 @@ func TestEveryPairOfExportFlagsWorksOrIsRefused(t *testing.T) {
 				}
 			}
 		}
-		want := "bundle+format bundle+json bundle+output bundle+redact column+events config+state-dir events+format events+prepares events+table events+verdict format+json"
+		want := "bundle+format bundle+json bundle+output bundle+redact call+events column+events config+state-dir events+format " +
+			"events+min-duration events+outcome events+prepares events+rule events+table events+verdict format+json"
 		if got := strings.Join(slices.Sorted(maps.Keys(refusals)), " "); got != want {
 			t.Errorf("these were refused:\n%s\nwant\n%s", got, want)
 		}

@@ -76,7 +76,7 @@ func verifyLogs(cmd *cobra.Command, dirs []string, trusts []logfile.Trust, asJSO
 	verified := map[string]string{} // folders by their log's key
 	for i, dir := range dirs {
 		fmt.Fprintf(&text, "%s:\n", export.Printable(dir))
-		log, err := scanLog(cmd, dir, trusts[i])
+		log, err := scanLog(cmd, dir, evidence.Scan{Trust: trusts[i]})
 		if cmd.Context().Err() != nil {
 			return cmd.Context().Err()
 		} else if err != nil {

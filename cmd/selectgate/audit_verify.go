@@ -97,18 +97,19 @@ func readPublicKey(arg string) (string, error) {
 	return text, nil
 }
 
-func scanLog(cmd *cobra.Command, stateDir string, trust logfile.Trust) (logfile.Summary, error) {
+func scanLog(cmd *cobra.Command, stateDir string, scan evidence.Scan) (logfile.Summary, error) {
 	snapshot, err := logfile.Snap(stateDir)
 	if err != nil {
 		return logfile.Summary{}, err
 	}
 	show, erase := progressOn(cmd.ErrOrStderr())
 	defer erase()
-	return (&evidence.Scan{Trust: trust, Progress: show}).Run(cmd.Context(), snapshot)
+	scan.Progress = show
+	return scan.Run(cmd.Context(), snapshot)
 }
 
 func verifyLog(cmd *cobra.Command, stateDir string, trust logfile.Trust, asJSON bool) error {
-	log, err := scanLog(cmd, stateDir, trust)
+	log, err := scanLog(cmd, stateDir, evidence.Scan{Trust: trust})
 	if err != nil {
 		return err
 	}

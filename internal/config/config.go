@@ -14,7 +14,8 @@ import (
 type Config struct {
 	// Path is the file that it came from, or empty.
 	Path string
-	// Hash identifies the policy in the audit log. No secret goes into it.
+	// Policy is what the audit log is told of it, as JSON, and Hash identifies that. No secret goes into either.
+	Policy    string
 	Hash      string
 	StateDir  string
 	Listen    Listen

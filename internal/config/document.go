@@ -22,6 +22,7 @@ type node struct {
 	line int
 	// key is the value's name in its mapping, and path the names that lead to it, for messages.
 	key, path string
+	rawKey    string // before its variables were filled in
 	text      string
 	quoted    bool
 	children  []node
@@ -62,7 +63,7 @@ func (r *reader) failf(n node, format string, args ...any) {
 	}
 	repeated := slices.ContainsFunc(r.problems, func(p problem) bool { return strings.HasPrefix(p.message, prefix) })
 	if !repeated && len(r.problems) < 20 {
-		r.problems = append(r.problems, problem{n.line, prefix + r.variables.restore(fmt.Sprintf(format, args...))})
+		r.problems = append(r.problems, problem{n.line, prefix + r.variables.restore(r.variables.hide(n, fmt.Sprintf(format, args...)))})
 	}
 }
 
@@ -203,7 +204,8 @@ func (r *reader) convertMapping(from *ast.MappingNode, parent node) []node {
 			merged = append(merged, other.children...)
 			continue
 		}
-		child.key = r.text(r.convert(entry.Key, child))
+		key := r.convert(entry.Key, child)
+		child.key, child.rawKey = r.text(key), key.text
 		child.path = strings.TrimPrefix(parent.path+"."+printable(child.key), ".")
 		if first, ok := lines[child.key]; ok {
 			r.failf(child, "already set on line %d; keep one of the two", first)

@@ -2,15 +2,12 @@ package config
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"os"
 	"reflect"
-	"slices"
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config/dsn"
@@ -61,6 +58,7 @@ func Parse(data []byte, path string) (*Config, error) {
 		return nil, err
 	}
 	c.complete()
+	c.describe(root, &r.variables)
 	return c, nil
 }
 
@@ -78,6 +76,7 @@ func ForUpstream(target dsn.Target, stateDir, address, agent string, password ds
 		}},
 	}
 	c.complete()
+	c.describe(node{}, &variables{})
 	return c
 }
 
@@ -107,7 +106,6 @@ func (c *Config) complete() {
 	for name, target := range c.Databases {
 		c.Databases[name] = target.Tracked()
 	}
-	c.Hash = c.policyHash()
 }
 
 // SameApartFrom reports whether two configurations mean the same, leaving one agent aside.
@@ -115,7 +113,7 @@ func (c *Config) SameApartFrom(other *Config, agent string) bool {
 	rest := func(c Config) Config {
 		c.Agents = maps.Clone(c.Agents)
 		delete(c.Agents, agent)
-		c.Hash = c.policyHash()
+		c.describe(node{}, &variables{})
 		for name, a := range c.Agents {
 			c.Agents[name] = new(*a)
 			c.Agents[name].Policy = nil // the hash stands for it, without the lines that its entries are on
@@ -123,25 +121,4 @@ func (c *Config) SameApartFrom(other *Config, agent string) bool {
 		return c
 	}
 	return reflect.DeepEqual(rest(*c), rest(*other))
-}
-
-// policyHash covers what decides who may read what, and how much. It leaves out every secret, and
-// everything about how the file is laid out.
-func (c *Config) policyHash() string {
-	text := fmt.Appendf(nil, "policy 1\n%+v %t\n", c.Audit, c.TLS.AllowPlaintext)
-	for _, name := range slices.Sorted(maps.Keys(c.Databases)) {
-		t := c.Databases[name]
-		text = fmt.Appendf(text, "database %q %q %q %d %q %q %q %q\n", name, t.Dialect, t.Host, t.Port, t.User, t.Database, t.TLS.Mode, t.Params)
-		if len(t.Others) > 0 {
-			text = fmt.Appendf(text, "others %q\n", t.Others)
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(c.Agents)) {
-		a := c.Agents[name]
-		text = fmt.Appendf(text, "agent %q %q %q %q %q %q %+v\n", name, a.Principal, a.Databases,
-			a.Policy.AllowTables, a.Policy.DenyTables, a.Policy.AllowFunctions, a.Limits)
-		text = appendSettings(appendProtection(text, a.Policy), a.Policy)
-	}
-	sum := sha256.Sum256(text)
-	return hex.EncodeToString(sum[:16])
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/selectgate/selectgate/internal/config/dsn"
 )
 
-// OTLP is audit.otlp. It is apart from Audit, which goes into the policy's hash.
+// OTLP is audit.otlp.
 type OTLP struct {
 	// Endpoint is the whole URL that takes logs, or is empty if the log is not shipped.
 	Endpoint string

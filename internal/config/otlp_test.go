@@ -18,8 +18,8 @@ func TestOTLPIsInNoHashAndPrintsNoHeader(t *testing.T) {
 		cfg, err := Parse([]byte(oneDatabase+"audit: {otlp: {endpoint: '"+endpoint+"', headers: {authorization: 'Bearer ${TOKEN}'}}}"), "selectgate.yaml")
 		if err != nil || cfg.OTLP.Endpoint != want || cfg.OTLP.Headers["Authorization"] != "Bearer hunter2" {
 			t.Errorf("%s: got %+v, %v", endpoint, cfg, err)
-		} else if printed := fmt.Sprintf("%v %+v %#v", cfg, cfg, cfg); cfg.Hash != plain.Hash || strings.Contains(printed, "hunter2") {
-			t.Errorf("%s is in the policy's hash, or its header in %s", endpoint, printed)
+		} else if printed := fmt.Sprintf("%v %+v %#v", cfg, cfg, cfg); cfg.Hash == plain.Hash || strings.Contains(cfg.Policy, "/own") || strings.Contains(printed, "hunter2") {
+			t.Errorf("%s is not in the policy, or its path or header is in %s", endpoint, printed)
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -128,25 +127,4 @@ func (r *reader) filters(n node) (filters []classify.Filter) {
 		}
 	}
 	return filters
-}
-
-// appendProtection adds the entries that hide columns and rows to the text of a policy's hash. It adds
-// nothing for a policy with none, and no line numbers.
-func appendProtection(text []byte, policy *classify.Policy) []byte {
-	for _, denied := range policy.DenyColumns {
-		text = fmt.Appendf(text, "deny %q\n", denied.Pattern)
-	}
-	for _, mask := range policy.Masks {
-		text = fmt.Appendf(text, "mask %q %q %q\n", mask.Pattern, mask.Kind, mask.SQL)
-	}
-	for _, filter := range policy.Filters {
-		text = fmt.Appendf(text, "filter %q %q\n", filter.Pattern, filter.SQL)
-	}
-	for _, pattern := range policy.TrustTables {
-		text = fmt.Appendf(text, "trust %q\n", pattern)
-	}
-	if policy.ScopedCatalog {
-		text = append(text, "catalog scoped\n"...)
-	}
-	return text
 }

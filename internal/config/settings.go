@@ -1,7 +1,6 @@
 package config
 
 import (
-	"fmt"
 	"regexp"
 	"strings"
 
@@ -20,12 +19,4 @@ func (r *reader) settings(n node, policy *classify.Policy) {
 			policy.AllowSettings = append(policy.AllowSettings, name)
 		}
 	}})
-}
-
-// appendSettings adds settings.allow to the text of a policy's hash.
-func appendSettings(text []byte, policy *classify.Policy) []byte {
-	for _, name := range policy.AllowSettings {
-		text = fmt.Appendf(text, "setting %q\n", name)
-	}
-	return text
 }

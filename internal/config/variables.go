@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -38,6 +40,46 @@ func (v *variables) restore(text string) string {
 		return text
 	}
 	return v.masks.ReplaceAllStringFunc(text, func(mask string) string { return v.written[mask] })
+}
+
+// in reports whether a value has a reference anywhere in it, in a key too.
+func (v *variables) in(n node) bool {
+	return len(v.written) > 0 && (v.masks.MatchString(n.text) ||
+		slices.ContainsFunc(n.children, func(child node) bool { return v.masks.MatchString(child.rawKey) || v.in(child) }))
+}
+
+// asWritten returns a value as JSON, with no variable filled in.
+func (v *variables) asWritten(n node) any {
+	items, members := []any{}, object{}
+	for _, child := range n.children {
+		items = append(items, v.asWritten(child))
+		members[v.restore(child.rawKey)] = items[len(items)-1]
+	}
+	switch n.kind {
+	case list:
+		return items
+	case mapping:
+		return members
+	}
+	return v.restore(n.text)
+}
+
+// minSecret is the length below which a variable's value is more likely to be a word of the message.
+const minSecret = 5
+
+// hide puts n's references in the place of their values in a message, which a rejected reload
+// takes to the audit log.
+func (v *variables) hide(n node, message string) string {
+	if len(v.written) == 0 {
+		return message
+	}
+	for _, mask := range v.masks.FindAllString(n.text, -1) {
+		value := strings.TrimSpace(os.Getenv(strings.Trim(v.written[mask], "${}")))
+		if quoted := strconv.Quote(value); len(value) >= minSecret {
+			message = regexp.MustCompile("(?i)"+regexp.QuoteMeta(strings.ToValidUTF8(value, "?"))+"|"+regexp.QuoteMeta(quoted[1:len(quoted)-1])).ReplaceAllLiteralString(message, mask)
+		}
+	}
+	return message
 }
 
 // leads reports whether text starts with a reference.

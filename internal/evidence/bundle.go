@@ -96,8 +96,9 @@ func (s *BundleSummary) count(head *logfile.Head) {
 	}
 }
 
-// WriteBundle writes the signed calls that scan.Filter selects, or with events its events. With no
-// filter it writes every signed record. It fails if the part of the log that it reads is damaged, or does not
+// WriteBundle writes the signed calls that scan.Filter selects, or with events its events, and their
+// agents' policies. With no filter it writes every signed record.
+// It fails if the part of the log that it reads is damaged, or does not
 // extend scan.Trust.Checkpoint.
 func WriteBundle(ctx context.Context, out io.Writer, snapshot *logfile.Snapshot, scan Scan, events bool) (BundleSummary, logfile.Summary, error) {
 	checkpoint, err := snapshot.Published()
@@ -123,6 +124,11 @@ func WriteBundle(ctx context.Context, out io.Writer, snapshot *logfile.Snapshot,
 	default:
 		w.Selection = joinWords("calls", w.Selection)
 		scan.Call = func(call *Call) error { w.chosen[call.Seq] = call.ended; return nil }
+	}
+	if !w.all {
+		if w.policies, err = newPolicyChoice(ctx, snapshot, scan.Filter, events); err != nil {
+			return BundleSummary{}, logfile.Summary{}, err
+		}
 	}
 	w.write(frame{Kind: kindBundle, Selection: w.Selection, Checkpoint: checkpoint.Note, Keys: keys.Before(checkpoint.Size)})
 	scan.line, scan.reach = w.take, w.Extends
@@ -162,8 +168,9 @@ type bundleWriter struct {
 	all     bool
 	started bool
 	// chosen holds the record just selected, and the selected intents whose outcome is still to come.
-	chosen map[int64]bool
-	gap    []frame // the subtrees since the last chosen record
+	chosen   map[int64]bool
+	policies *policyChoice
+	gap      []frame // the subtrees since the last chosen record
 }
 
 func (w *bundleWriter) take(head *logfile.Head, line []byte) error {
@@ -180,6 +187,9 @@ func (w *bundleWriter) take(head *logfile.Head, line []byte) error {
 	if intent, ok := head.Intent(); ok && w.chosen[intent] {
 		delete(w.chosen, intent)
 		chosen = true
+	}
+	if !w.all && head.Is(logfile.KindPolicy) {
+		chosen = w.policies.takes(line)
 	}
 	switch {
 	case head.Seq >= w.Checkpoint.Size:

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
+	"github.com/selectgate/selectgate/internal/evidence/policy"
 )
 
 // A Call is an intent joined with its outcome.
@@ -69,6 +70,10 @@ type Scan struct {
 	// Call and Event, if set, get what the filter selects, in the order of the log.
 	Call  func(*Call) error
 	Event func(*Event) error
+	// Configured, if set, gets each start and reload, whatever the filter.
+	Configured func(*Event)
+	// Policies, unless nil, gains each policy before any call or event that names it is passed.
+	Policies Policies
 	// Progress, if set, is told now and then how many bytes of the log have been read.
 	Progress func(done, total int64)
 
@@ -121,29 +126,48 @@ type pass struct {
 	outcomes *lookahead
 	record   logfile.Record
 	call     Call
+	parts    policy.Policy // of a policy whose root is still to come
 }
 
 func (p *pass) take(head *logfile.Head, line logfile.Line) error {
 	wanted := p.Call != nil && (head.Is(logfile.KindIntent) || head.Is(logfile.KindPrepare)) ||
-		p.Event != nil && head.Is(logfile.KindEvent)
+		(p.Event != nil || p.Configured != nil) && head.Is(logfile.KindEvent) || p.Policies != nil && head.Is(logfile.KindPolicy)
+	if head.Is(logfile.KindFile) { // a crash can cut a policy short
+		p.parts = nil
+	}
 	if !wanted {
 		return nil
 	}
 	if err := p.record.Decode(line.Bytes); err != nil {
 		return nil //nolint:nilerr // damage is the verifier's to report
 	}
-	if p.record.Kind == logfile.KindEvent {
-		if event := eventOf(&p.record); p.Filter.selectsEvent(&event) {
-			return p.Event(&event)
-		}
+	switch p.record.Kind {
+	case logfile.KindPolicy:
+		p.takePolicy(&p.record)
+		return nil
+	case logfile.KindEvent:
+		return p.takeEvent(eventOf(&p.record))
+	}
+	return p.takeCall(line.Position)
+}
+
+func (p *pass) takeEvent(event Event) error {
+	if p.Configured != nil && (event.Type == "start" || event.Type == "reload") {
+		p.Configured(&event)
+	}
+	if p.Event == nil || !p.Filter.selectsEvent(&event) {
 		return nil
 	}
+	return p.Event(&event)
+}
+
+func (p *pass) takeCall(at logfile.Position) error {
 	p.call = callOf(&p.record)
 	if !p.Filter.selectsIntent(&p.call) {
 		return nil
 	}
 	if p.call.Verdict == Allowed {
-		outcome, err := p.outcomes.find(head.Seq, line.Position)
+		outcome, err := p.outcomes.find(p.call.Seq, at)
 		if err != nil {
 			return err
 		} else if outcome != nil {

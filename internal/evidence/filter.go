@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
 )
 
@@ -17,29 +16,39 @@ type Filter struct {
 	Since, Until                            time.Time
 	Agents, Principals, Databases, Sessions []string
 	// Tables match those that a call names or reaches through a view.
-	Tables  []classify.Pattern
-	Columns []classify.ColumnPattern
-	Verdict string
+	Tables                 []classify.Pattern
+	Columns                []classify.ColumnPattern
+	Verdict                string
+	Calls, Rules, Outcomes []string
+	MinDuration            time.Duration
 	// Prepares adds the statements that were prepared without an error. They are not calls.
 	Prepares bool
 }
 
+func among(list []string, value string) bool { return len(list) == 0 || slices.Contains(list, value) }
+
 func (f *Filter) selects(when time.Time, actor *logfile.Actor) bool {
-	among := func(list []string, value string) bool { return len(list) == 0 || slices.Contains(list, value) }
 	return !when.Before(f.Since) && (f.Until.IsZero() || when.Before(f.Until)) &&
 		among(f.Agents, actor.Agent) && among(f.Principals, actor.Principal) &&
 		among(f.Databases, actor.Database) && among(f.Sessions, actor.Session)
 }
 
 // CallsOnly reports whether the filter asks for something that no event has.
-func (f *Filter) CallsOnly() bool { return len(f.Tables)+len(f.Columns) > 0 || f.Verdict != "" }
+func (f *Filter) CallsOnly() bool {
+	return len(f.Tables)+len(f.Columns)+len(f.Calls)+len(f.Rules)+len(f.Outcomes) > 0 || f.Verdict != "" || f.MinDuration > 0
+}
+
+// Narrow reports whether the filter asks for more than a period.
+func (f *Filter) Narrow() bool {
+	return f.CallsOnly() || len(f.Agents)+len(f.Principals)+len(f.Databases)+len(f.Sessions) > 0
+}
 
 func (f *Filter) selectsEvent(event *Event) bool {
 	return !f.CallsOnly() && f.selects(event.Time, &event.Actor)
 }
 
 func (f *Filter) selectsIntent(call *Call) bool {
-	return f.selects(call.Time, &call.Actor) &&
+	return f.selects(call.Time, &call.Actor) && among(f.Calls, call.Call) &&
 		(len(f.Tables) == 0 || slices.ContainsFunc(call.Tables, f.selectsTable) || slices.ContainsFunc(call.Behind, f.selectsTable)) &&
 		(len(f.Columns) == 0 || slices.ContainsFunc(call.Columns, func(stored string) bool { return MatchesColumn(f.Columns, stored) }))
 }
@@ -74,7 +83,8 @@ func anyReading(stored string, matches func(classify.Table) bool) bool {
 }
 
 func (f *Filter) selectsOutcome(call *Call) bool {
-	return (f.Verdict == "" || f.Verdict == call.Verdict) && (f.Prepares || !call.Prepare || call.Outcome != OK)
+	return (f.Verdict == "" || f.Verdict == call.Verdict) && (f.Prepares || !call.Prepare || call.Outcome != OK) &&
+		among(f.Rules, call.Rule) && among(f.Outcomes, call.Outcome) && call.Duration >= f.MinDuration
 }
 
 // String describes the filter in words, with times in UTC.
@@ -91,7 +101,7 @@ func (f *Filter) String() string {
 		items []string
 	}{
 		{"agent", f.Agents}, {"principal", f.Principals}, {"database", f.Databases}, {"session", f.Sessions},
-		{"table", written(f.Tables)}, {"column", written(f.Columns)},
+		{"table", written(f.Tables)}, {"column", written(f.Columns)}, {"call", f.Calls}, {"rule", f.Rules}, {"outcome", f.Outcomes},
 	} {
 		if len(list.items) > 0 {
 			parts = append(parts, list.name+" "+strings.Join(list.items, " or "))
@@ -99,6 +109,9 @@ func (f *Filter) String() string {
 	}
 	if f.Verdict != "" {
 		parts = append(parts, "verdict "+f.Verdict)
+	}
+	if f.MinDuration > 0 {
+		parts = append(parts, "at least "+f.MinDuration.String()+" long")
 	}
 	return strings.Join(parts, ", ")
 }
@@ -108,25 +121,4 @@ func written[T fmt.Stringer](patterns []T) (texts []string) {
 		texts = append(texts, pattern.String())
 	}
 	return texts
-}
-
-// ParseTime reads a bound of a period: RFC 3339, a date or a time in UTC, or an age such as 24h or
-// 90d. A date that ends a period includes that day.
-func ParseTime(text string, now time.Time, end bool) (time.Time, error) {
-	if day, err := time.Parse(time.DateOnly, text); err == nil {
-		if end {
-			day = day.AddDate(0, 0, 1)
-		}
-		return day, nil
-	}
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04"} {
-		if when, err := time.Parse(layout, strings.Replace(text, " ", "T", 1)); err == nil {
-			return when.UTC(), nil
-		}
-	}
-	var age config.Duration
-	if age.Set(text) == nil && age > 0 {
-		return now.UTC().Add(-time.Duration(age)), nil
-	}
-	return time.Time{}, fmt.Errorf("%q is not a time; write a date (2026-01-31, in UTC), RFC 3339 (2026-01-31T09:00:00+01:00) or an age (24h, 90d)", text)
 }

@@ -94,6 +94,9 @@ func (g *Gate) Config() *config.Config { return g.inForce.Load().Config }
 func (g *Gate) Configure(cfg *config.Config) error {
 	g.configuring.Lock()
 	defer g.configuring.Unlock()
+	if _, err := g.audit.AddPolicy(cfg.Policy); err != nil {
+		return err
+	}
 	if err := g.logins.Configure(cfg.Agents); err != nil {
 		return fmt.Errorf("configuring logins: %w", err)
 	}

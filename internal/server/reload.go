@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"strings"
 
 	"go.uber.org/zap"
 
@@ -32,8 +33,7 @@ func (s *Server) reload(operator string) (warnings []string, err error) {
 	if err != nil {
 		err = admin.ConfigError{Err: err}
 	} else if err = s.ctx.Err(); err == nil { // a stop cuts the questions short
-		event := audit.Event{Type: "reload", Operator: operator, Policy: cfg.Hash, Details: map[string]string{"previous_policy": old.Hash}}
-		if err = s.audit.Event(event); err == nil {
+		if err = s.recordReload(operator, old, cfg); err == nil {
 			err = s.enforce(cfg, found)
 		}
 	}
@@ -61,6 +61,14 @@ func (s *Server) enforce(cfg *config.Config, found faults) error {
 	s.stopFollowing()
 	s.follow(cfg, found)
 	return nil
+}
+
+func (s *Server) recordReload(operator string, old, cfg *config.Config) error {
+	if _, err := s.audit.AddPolicy(cfg.Policy); err != nil {
+		return err
+	}
+	details := map[string]string{"previous_policy": old.Hash, "changed": strings.Join(cfg.ChangesFrom(old), ", ")}
+	return s.audit.Event(audit.Event{Type: "reload", Operator: operator, Policy: cfg.Hash, Details: details})
 }
 
 func reread(old *config.Config) (cfg *config.Config, certificate *tls.Certificate, err error) {

@@ -57,7 +57,8 @@ func Write(ctx context.Context, to io.Writer, snapshot *logfile.Snapshot, scan e
 	switch f, ok := lineFormats[options.Format]; {
 	case options.Format == "html":
 		page = newReport(scan.Filter, options.Redact)
-		scan.Whole, scan.Event = true, page.addEvent
+		scan.Whole, scan.Event, scan.Policies = true, page.addEvent, page.history.policies
+		scan.Configured = func(event *evidence.Event) { page.history.addEvent(event, &page.filter) }
 		scan.Call = func(call *evidence.Call) error { count++; page.addCall(call); return nil }
 	case !ok:
 		return 0, log, fmt.Errorf("there is no format %q", options.Format)
@@ -139,12 +140,15 @@ func appendParams(dst []byte, params []logfile.Param) []byte {
 }
 
 // cut shortens text to about limit bytes, at the start of a character, and says so.
-func cut(text string, limit int) string {
-	if len(text) <= limit {
+func cut(text string, limit int) string { return cutFrom(text, limit, 0) }
+
+// statement is cut for a call's SQL, of which the log itself may hold only the start.
+func statement(call *evidence.Call, limit int) string { return cutFrom(call.SQL, limit, call.Omitted) }
+
+func cutFrom(text string, limit int, omitted int64) string {
+	start := logfile.Start(text, limit)
+	if omitted += int64(len(text) - len(start)); omitted == 0 {
 		return text
 	}
-	for back := 1; back < utf8.UTFMax && !utf8.RuneStart(text[limit]); back++ {
-		limit--
-	}
-	return fmt.Sprintf("%s… [%d more bytes]", text[:limit], len(text)-limit)
+	return fmt.Sprintf("%s… [%d more bytes]", start, omitted)
 }

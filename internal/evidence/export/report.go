@@ -34,6 +34,7 @@ const (
 	maxNames      = 6    // agents named in one row
 	maxListedText = 1000
 	maxName       = 200
+	maxSearched   = 64 // tables by which one call can be found, and as many behind views
 	pageRows      = 50
 )
 
@@ -45,6 +46,7 @@ var meanings = map[string]string{
 	"function":  "Called a function that is not allowed",
 	"setting":   "Changed a setting that is not allowed",
 	"table":     "Named a table outside the agent's scope",
+	"column":    "Named a column that the agent may not read",
 	"database":  "Named a database outside the agent's scope",
 	"size":      "The statement was too long or too deeply nested",
 	"rows":      "The result had too many rows",
@@ -58,12 +60,18 @@ var meanings = map[string]string{
 	"upstream":  "The database could not be reached",
 }
 
-// A group adds up the calls that share a name or two.
+// Rules lists the rules that a call can name.
+func Rules() []string { return slices.Sorted(maps.Keys(meanings)) }
+
+// A groupKey is what the calls of a group share.
+type groupKey struct{ Name, Within, Agent, Principal string }
+
+// A group adds up some calls.
 type group struct {
-	Name, Within                         string
-	Calls, Refused, Stopped, Rows, Bytes int64
-	Last                                 time.Time
-	Agents                               []string
+	groupKey
+	Calls, Refused, Stopped, Masked, Rows, Bytes int64
+	Last                                         time.Time
+	Agents                                       []string
 }
 
 func (g *group) add(call *evidence.Call) {
@@ -86,25 +94,29 @@ func (g *group) add(call *evidence.Call) {
 	}
 }
 
-type groups map[[2]string]*group
+type groups map[groupKey]*group
 
-func (all groups) of(name, within string) *group {
-	name, within = cut(name, maxName), cut(within, maxName)
-	g := all[[2]string{name, within}]
-	if g == nil && len(all) >= maxGroups {
-		name, within = "(all others)", ""
-		g = all[[2]string{name, within}]
+func (all groups) of(key groupKey) *group {
+	if g := all[key]; g != nil {
+		return g
 	}
-	if g == nil {
-		g = &group{Name: strings.Clone(name), Within: strings.Clone(within)}
-		all[[2]string{g.Name, g.Within}] = g
+	key = groupKey{own(key.Name), own(key.Within), own(key.Agent), own(key.Principal)}
+	if all[key] == nil && len(all) >= maxGroups {
+		key = groupKey{Name: "(all others)"}
 	}
-	return g
+	if all[key] == nil {
+		all[key] = &group{groupKey: key}
+	}
+	return all[key]
 }
+
+// own returns a name that is short, and keeps no record alive.
+func own(name string) string { return strings.Clone(cut(name, maxName)) }
 
 func (all groups) sorted() []*group {
 	return slices.SortedFunc(maps.Values(all), func(a, b *group) int {
-		return cmp.Or(cmp.Compare(b.Calls, a.Calls), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Within, b.Within))
+		return cmp.Or(cmp.Compare(b.Calls, a.Calls), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Within, b.Within),
+			cmp.Compare(a.Agent, b.Agent), cmp.Compare(a.Principal, b.Principal))
 	})
 }
 
@@ -131,18 +143,24 @@ type listedEvent struct {
 
 // A report gathers a whole scan before it writes anything, since it opens with the verification.
 type report struct {
-	filter                       evidence.Filter
-	redact                       bool
-	total                        group
-	probes                       int64 // the calls of conform, which are in nothing else
-	timeline                     timeline
-	agents, tables, rules, kinds groups
-	allowed, refused             ring[evidence.Call]
-	events                       ring[listedEvent]
+	filter                                evidence.Filter
+	redact                                bool
+	total                                 group
+	probes                                int64 // the calls of conform, which are in nothing else
+	timeline                              timeline
+	agents, tables, columns, rules, kinds groups
+	history                               history
+	sensitive                             sensitivity
+	allowed, refused                      ring[evidence.Call]
+	events                                ring[listedEvent]
 }
 
 func newReport(filter evidence.Filter, redact bool) *report {
-	return &report{filter: filter, redact: redact, agents: groups{}, tables: groups{}, rules: groups{}, kinds: groups{}}
+	policies := evidence.Policies{}
+	return &report{
+		filter: filter, redact: redact, agents: groups{}, tables: groups{}, columns: groups{}, rules: groups{}, kinds: groups{},
+		history: history{policies: policies}, sensitive: sensitivity{policies: policies, read: map[string]bool{}, judged: map[string]bool{}},
+	}
 }
 
 func (r *report) addCall(call *evidence.Call) {
@@ -167,13 +185,29 @@ func (r *report) count(call *evidence.Call) {
 	refused := call.Verdict == evidence.Refused
 	r.total.add(call)
 	r.timeline.add(call.Time, refused)
-	r.agents.of(call.Agent, call.Principal).add(call)
+	r.agents.of(groupKey{Name: call.Agent, Within: call.Principal}).add(call)
 	if call.Rule != "" {
-		r.rules.of(call.Rule, meanings[call.Rule]).add(call)
+		r.rules.of(groupKey{Name: call.Rule, Within: meanings[call.Rule]}).add(call)
 	}
-	if !refused {
-		for _, table := range call.Tables {
-			r.tables.of(table, call.Database).add(call)
+	r.history.addCall(call)
+	if refused {
+		return
+	}
+	for _, table := range call.Tables {
+		r.tables.of(groupKey{Name: table, Within: call.Database}).add(call)
+	}
+	for _, table := range call.Behind {
+		if !slices.Contains(call.Tables, table) {
+			r.tables.of(groupKey{Name: table, Within: call.Database}).add(call)
+		}
+	}
+	r.sensitive.learn(call.Policy)
+	for _, column := range call.Columns {
+		if masked := slices.Contains(call.Masked, column); masked || r.sensitive.covers(column) {
+			g := r.columns.of(groupKey{column, call.Database, call.Agent, call.Principal})
+			if g.add(call); masked {
+				g.Masked++
+			}
 		}
 	}
 }
@@ -184,8 +218,10 @@ func large(call *evidence.Call) bool {
 	for _, param := range call.Params {
 		size += len(param.Text) + 24
 	}
-	for _, table := range call.Tables {
-		size += len(table) + 16
+	for _, names := range [...][]string{call.Tables, call.Columns, call.Masked, call.Filtered, call.Behind} {
+		for _, name := range names {
+			size += len(name) + 16
+		}
 	}
 	return size > maxListedText
 }
@@ -195,13 +231,14 @@ func (r *report) shorten(call *evidence.Call) {
 	if r.redact {
 		Redact(call)
 	}
-	own := func(text string) string { return strings.Clone(cut(text, maxName)) }
 	short := evidence.Call{
 		Seq: call.Seq, Time: call.Time, Call: own(call.Call), Prepare: call.Prepare, Redacted: own(call.Redacted),
 		Actor:   logfile.Actor{Agent: own(call.Agent), Principal: own(call.Principal), Database: own(call.Database), Session: own(call.Session)},
-		SQL:     strings.Clone(cut(call.SQL, maxListedText)),
+		SQL:     strings.Clone(logfile.Start(call.SQL, maxListedText)),
 		Verdict: call.Verdict, Rule: own(call.Rule), Outcome: own(call.Outcome), Error: own(call.Error), Rows: call.Rows,
 	}
+	short.Omitted = call.Omitted + int64(len(call.SQL)-len(short.SQL))
+	short.Tables, short.Behind = ownAll(call.Tables), ownAll(call.Behind)
 	for i, param := range call.Params {
 		if i == maxNames {
 			short.Params = append(short.Params, logfile.Param{Text: fmt.Sprintf("… [%d more]", len(call.Params)-i)})
@@ -212,36 +249,46 @@ func (r *report) shorten(call *evidence.Call) {
 	*call = short
 }
 
+// ownAll copies the names that a call is searched by.
+func ownAll(names []string) (copies []string) {
+	for _, name := range names[:min(len(names), maxSearched)] {
+		copies = append(copies, own(name))
+	}
+	return copies
+}
+
 func (r *report) addEvent(event *evidence.Event) error {
 	if event.Probe && event.Operator == "" { // a probe's login or logout
 		return nil
 	}
-	r.kinds.of(event.Type, "").Calls++
+	r.kinds.of(groupKey{Name: event.Type}).Calls++
 	if event.Type != "login" && event.Type != "logout" && event.Type != "login_failed" {
-		r.events.add(listedEvent{event.Seq, event.Time, strings.Clone(cut(event.Type, maxName)), describe(event)}, maxEvents)
+		r.events.add(listedEvent{event.Seq, event.Time, own(event.Type), describe(event)}, maxEvents)
 	}
 	return nil
 }
 
 type page struct {
-	Policy                           string
-	Style                            template.CSS
-	Script                           template.JS
-	Made, From, To                   time.Time
-	Selection                        string
-	Redacted                         bool
-	Log                              logfile.Summary
-	SignedRecords, Unsigned, Allowed int64
-	Total                            group
-	Probes                           int64
-	Chart                            chart
-	Agents, Tables, Rules, Kinds     []*group
-	Events                           []listedEvent
-	MoreEvents                       bool
-	Calls                            []evidence.Call
-	Partial                          bool
-	MaxListed                        int64
-	PageRows                         int
+	Policy                                string
+	Style                                 template.CSS
+	Script                                template.JS
+	Made, From, To                        time.Time
+	Selection                             string
+	Redacted                              bool
+	Log                                   logfile.Summary
+	SignedRecords, Unsigned, Allowed      int64
+	Total                                 group
+	Probes                                int64
+	Chart                                 chart
+	Agents, Tables, Columns, Rules, Kinds []*group
+	Steps                                 []step
+	MoreSteps                             bool
+	Events                                []listedEvent
+	MoreEvents                            bool
+	Calls                                 []evidence.Call
+	Partial                               bool
+	MaxListed                             int64
+	PageRows                              int
 }
 
 func (r *report) write(out io.Writer, log logfile.Summary, now time.Time) error {
@@ -255,6 +302,12 @@ func (r *report) write(out io.Writer, log logfile.Summary, now time.Time) error 
 	}
 	others := r.filter
 	others.Since, others.Until = time.Time{}, time.Time{}
+	agents := r.filter.Agents
+	if len(agents) == 0 {
+		for key := range r.agents {
+			agents = append(agents, key.Name)
+		}
+	}
 	hash := func(text string) string {
 		sum := sha256.Sum256([]byte(text))
 		return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
@@ -267,7 +320,12 @@ func (r *report) write(out io.Writer, log logfile.Summary, now time.Time) error 
 		"when":   func(t time.Time) string { return t.UTC().Format(time.DateTime) },
 		"join":   func(names []string) string { return Printable(strings.Join(names, ", ")) },
 		"params": func(params []logfile.Param) string { return Printable(string(appendParams(nil, params))) },
-		"point":  func(at float64) string { return fmt.Sprintf("%.1f", at) },
+		"sql":    func(call evidence.Call) string { return visible(statement(&call, maxListedText), true) },
+		"tables": func(call evidence.Call) string {
+			return visible(strings.Join(slices.Concat(call.Tables, call.Behind), "\n"), true)
+		},
+		"short": func(text string) string { return visible(cut(text, maxListedText), true) },
+		"point": func(at float64) string { return fmt.Sprintf("%.1f", at) },
 	}).Parse(reportHTML)
 	if err != nil {
 		return err
@@ -280,7 +338,8 @@ func (r *report) write(out io.Writer, log logfile.Summary, now time.Time) error 
 		Selection: others.String(), Redacted: r.redact, Probes: r.probes,
 		Log: log, SignedRecords: log.Signed - log.First, Unsigned: log.End - log.Signed, Total: r.total, Allowed: r.total.Calls - r.total.Refused,
 		Chart:  r.timeline.chart(),
-		Agents: r.agents.sorted(), Tables: r.tables.sorted(), Rules: r.rules.sorted(), Kinds: r.kinds.sorted(),
+		Agents: r.agents.sorted(), Tables: r.tables.sorted(), Columns: r.columns.sorted(), Rules: r.rules.sorted(), Kinds: r.kinds.sorted(),
+		Steps: r.history.tell(r.filter.Narrow(), agents), MoreSteps: r.history.steps.added > maxEvents,
 		Events: r.events.items, MoreEvents: r.events.added > maxEvents,
 		Calls: calls, Partial: max(r.allowed.added, r.refused.added) > maxListed, MaxListed: maxListed, PageRows: pageRows,
 	})

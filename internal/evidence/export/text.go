@@ -56,7 +56,7 @@ func AppendCallText(dst []byte, call *evidence.Call) []byte {
 		result = "prepare " + result
 	}
 	line := fmt.Sprintf("%s  %s  %s  %-22s  %s", call.Time.Format(time.RFC3339), who(call.Agent, call.Principal), call.Database,
-		result, strings.Join(strings.Fields(cut(call.SQL, maxTailText)), " "))
+		result, strings.Join(strings.Fields(statement(call, maxTailText)), " "))
 	if len(call.Params) > 0 {
 		line += "  " + cut(string(appendParams(nil, call.Params)), maxTailText)
 	}

@@ -53,6 +53,9 @@ type Record struct {
 	Reason, Latest string
 	Peaks, Keys    []string
 
+	// Of a part of a policy.
+	Text string
+
 	// Of a checkpoint.
 	Note string
 }
@@ -169,6 +172,8 @@ func (r *Record) textField(key string) *string {
 		return &r.Reason
 	case "latest":
 		return &r.Latest
+	case "text":
+		return &r.Text
 	case "note":
 		return &r.Note
 	}

@@ -54,6 +54,26 @@ func escaped(r rune) bool {
 	return r < 0xa0 || 0x2028 <= r && r <= 0x202e || 0x2066 <= r && r <= 0x2069
 }
 
+// Start returns at most limit bytes of text, and no half of a character.
+func Start(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	for back := 1; back < utf8.UTFMax && limit > 0 && !utf8.RuneStart(text[limit]); back++ {
+		limit--
+	}
+	return text[:limit]
+}
+
+// Clip is Start, but ends a text that it has cut with a mark.
+func Clip(text string, limit int) string {
+	const mark = "…"
+	if len(text) <= limit {
+		return text
+	}
+	return Start(text, limit-len(mark)) + mark
+}
+
 // StoredSize bounds the bytes that text takes in a record, with its base64 copy if it needs one.
 func StoredSize(text string) int {
 	size, valid := len(text)+len(`"",`), true

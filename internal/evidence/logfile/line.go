@@ -29,6 +29,7 @@ const (
 	KindIntent     = "intent"
 	KindPrepare    = "prepare"
 	KindOutcome    = "outcome"
+	KindPolicy     = "policy"
 	KindEvent      = "event"
 	KindCheckpoint = "checkpoint"
 )
@@ -171,6 +172,14 @@ func (h *Head) Intent() (seq int64, ok bool) {
 	}
 	seq, _, ok = cutNumber(rest)
 	return seq, ok
+}
+
+// Agent returns a record's agent as it is stored, up to any quote in it. No text can pass for the
+// member, since within a JSON string every quote is escaped.
+func (h *Head) Agent() []byte {
+	_, rest, _ := bytes.Cut(h.Body, []byte(`,"agent":"`))
+	agent, _, _ := bytes.Cut(rest, []byte{'"'})
+	return agent
 }
 
 // cutNumber reads at most 18 digits, which cannot overflow.

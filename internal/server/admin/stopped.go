@@ -71,6 +71,7 @@ func change(cfg *config.Config, request Request) (*Answer, error) {
 	switch {
 	case logErr == nil:
 		defer func() { _ = log.Close() }() // the record is synced by then, and the next to open the log signs it
+		_, _ = log.AddPolicy(cfg.Policy)   // there is none if the configuration could not be read
 	case errors.Is(logErr, audit.ErrLocked), request.Action != Halt && request.Action != Revoke:
 		return nil, logErr
 	}
