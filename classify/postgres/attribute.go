@@ -222,7 +222,7 @@ func (c *columnFinder) inItem(item fromItem, column string) presence {
 				return found
 			})
 		case len(item.relations) == 1:
-			return c.among(item.relations[0].Columns, column)
+			return c.among(c.table(item.relations[0]).names, column)
 		case n.Type() == "RangeSubselect":
 			return c.inQuery(n.Field("subquery"), column)
 		case n.Type() == "JoinExpr":

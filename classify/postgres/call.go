@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -17,7 +18,11 @@ func (j *judge) allows(f *Function) bool {
 	switch {
 	case f.BuiltIn && f.Name == "set_config": // it could lift the guards, so no policy opens it
 		return false
-	case objection(f) == "" || j.policy.AllowsFunction(f.Schema, f.Name):
+	case j.policy.AllowsFunction(f.Schema, f.Name):
+		return true
+	case f.BuiltIn && j.countsHidden(f.Name, "pg_stat_get_"):
+		return false
+	case objection(f) == "" || j.entry && !f.BuiltIn && f.Extension == "": // the operator vouches for their own
 		return true
 	case f.BuiltIn:
 		return twins[f.Name] != "" && scope.Named(j.policy, classify.Table{Schema: systemSchema, Name: twins[f.Name]})
@@ -29,6 +34,9 @@ func (j *judge) allows(f *Function) bool {
 
 // call judges a function call.
 func (j *judge) call(n syntax.Node) {
+	if j.entry && isToken(n) {
+		return
+	}
 	schema, name := j.qualified(n, n.Field("funcname").Names())
 	count := n.Field("args").Len()
 	if n.Has("agg_within_group") {
@@ -70,8 +78,9 @@ func (j *judge) mayAppear(schema, name string) bool {
 }
 
 func (j *judge) refuseFunction(at syntax.Node, what string, f *Function) {
+	why := cmp.Or(objection(f), choose(takesTable(f), "takes a table that the gateway cannot check", "returns "+rowCounters))
 	j.refuse(at, classify.RuleFunction, "%s %s.%s is not allowed: it %s; write the query without it, or ask the operator to list it under functions.allow",
-		what, f.Schema, f.Name, choose(objection(f) != "", objection(f), "takes a table that the gateway cannot check"))
+		what, f.Schema, f.Name, why)
 }
 
 // rank returns a schema's place in the search for a name, or -1 if it is not searched.
@@ -223,7 +232,12 @@ func (j *judge) checkTableArguments(call syntax.Node, f *Function) {
 			j.describe(arg, names)
 		case spelled:
 			schema, name := j.qualified(arg, names)
-			j.read(arg, classify.Table{Schema: schema, Name: name})
+			for _, relation := range j.read(arg, classify.Table{Schema: schema, Name: name}) {
+				t := j.table(relation)
+				if t.all = true; t.protection != nil {
+					j.refuse(arg, classify.RuleTable, "%s has hidden columns or rows, which function %s would see; name the table in FROM", t.Table, f.Name)
+				}
+			}
 		case !describes && j.policy.Scoped():
 			j.refuse(call, classify.RuleTable, "function %s is given a table that the gateway cannot identify; pass its name as a string constant, by position", f.Name)
 		}
@@ -249,6 +263,7 @@ func (j *judge) operator(at, names syntax.Node) {
 		return
 	}
 	schema, name := j.qualified(at, names.Names())
+	j.query.probes = j.query.probes || len(j.policy.Filters) > 0 && probesSamples(at, names.Names())
 	overloads := j.catalog.Operators[name]
 	if (schema == "" || schema == systemSchema) && slices.ContainsFunc(overloads, func(o Operator) bool { return o.Schema == systemSchema && o.Function.BuiltIn }) {
 		return

@@ -14,6 +14,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/postgres/internal/syntax"
+	"github.com/selectgate/selectgate/internal/config/scope"
 )
 
 // A Session is the part of a session's state that changes what a text means.
@@ -26,10 +27,15 @@ type Session struct {
 	LoginSearchPath string
 	// User is the upstream login, which "$user" stands for.
 	User string
+	// Settings lists the settings that the client has changed, as [Settings] writes them. It matters only
+	// under a mask or filter. The end of a transaction can undo a change, so the statements that follow
+	// one in a message must be judged again when their turn comes.
+	Settings string
 }
 
 // Classify judges one message, given in the session's encoding. With a nil catalog it knows only
-// what a new PostgreSQL 18 database holds, and takes an empty search path for the default one.
+// what a new PostgreSQL 18 database holds, and takes an empty search path for the default one. It
+// then knows no table's columns, so the verdict lacks the edits that would hide any.
 func Classify(sql string, session Session, policy *classify.Policy, catalog *Catalog) *classify.Verdict {
 	verdict, _, _ := Judge(sql, session, policy, catalog)
 	return verdict
@@ -39,7 +45,8 @@ func Classify(sql string, session Session, policy *classify.Policy, catalog *Cat
 // caches verdicts. Unless the text is refused, unread yields the offsets in sql of integer constants
 // whose values no rule has read.
 func Judge(sql string, session Session, policy *classify.Policy, catalog *Catalog) (verdict *classify.Verdict, gaps Gaps, unread iter.Seq[int]) {
-	if catalog == nil {
+	offline := catalog == nil
+	if offline {
 		catalog = builtInCatalog()
 		session.SearchPath = cmp.Or(session.SearchPath, "public")
 		session.LoginSearchPath = cmp.Or(session.LoginSearchPath, "public")
@@ -55,7 +62,7 @@ func Judge(sql string, session Session, policy *classify.Policy, catalog *Catalo
 	if policy == nil {
 		policy = &classify.Policy{}
 	}
-	j := judge{source: source, session: session, policy: policy, catalog: catalog}
+	j := judge{source: source, session: session, policy: policy, catalog: catalog, offline: offline}
 	j.setPath(session.SearchPath)
 	var statements []classify.Statement
 	for raw := range parsed.Children() {
@@ -71,6 +78,7 @@ func Judge(sql string, session Session, policy *classify.Policy, catalog *Catalo
 	slices.SortFunc(j.gaps.Relations, classify.Table.Compare)
 	j.gaps.Relations = slices.Compact(j.gaps.Relations)
 	verdict = &classify.Verdict{Refusal: j.refusal, Statements: statements, Tables: slices.Compact(j.tables), Fingerprint: fingerprint}
+	j.report(verdict)
 	return verdict, j.gaps, unreadIntegers(parsed, source)
 }
 
@@ -101,6 +109,8 @@ type judge struct {
 	session Session
 	policy  *classify.Policy
 	catalog *Catalog
+	// offline is set if the catalog is the built-in one, and entry if the text is the operator's.
+	offline, entry bool
 
 	// path is the search path in force, with pg_catalog in its place. It is nil where it cannot be
 	// known, and then a name must be acceptable in every schema that has it.
@@ -118,6 +128,11 @@ type judge struct {
 	resolved  map[classify.Table][]*Relation
 	overloads map[classify.Table][]*Function
 	steps     int
+	// met and exposures hold what the policy makes of each relation.
+	met       map[*Relation]*table
+	exposures map[*Relation]*scope.Relation
+	// changed holds the session's settings, once they are needed.
+	changed map[string]string
 
 	query   query
 	refusal *classify.Refusal
@@ -128,7 +143,14 @@ type judge struct {
 // refuse records a refusal at a node, unless there is one already.
 func (j *judge) refuse(at syntax.Node, rule classify.Rule, format string, args ...any) {
 	if j.refusal == nil {
-		j.refusal = classify.Refuse(rule, format, args...)
+		j.reject(at, classify.Refuse(rule, format, args...))
+	}
+}
+
+// reject is refuse for a refusal that has been made already.
+func (j *judge) reject(at syntax.Node, refusal *classify.Refusal) {
+	if j.refusal == nil {
+		j.refusal = refusal
 		j.refusal.Position = j.source.position(at.Location())
 	}
 }

@@ -25,15 +25,23 @@ func SearchPath(schemas []string) string {
 
 // setPath follows a change of the search path.
 func (j *judge) setPath(text string) {
-	schemas, ok := splitNames(text, ',')
-	if !ok {
+	path := j.pathOf(text)
+	if path == nil {
 		j.losePath()
 		return
 	}
-	j.resolved, j.overloads = nil, nil
-	j.path = make([]string, 0, len(schemas)+1)
+	j.path, j.lastPath, j.resolved, j.overloads = path, path, nil, nil
+}
+
+// pathOf returns the schemas that a value of search_path has the server search, or nil if it is malformed.
+func (j *judge) pathOf(text string) []string {
+	schemas, ok := splitNames(text, ',')
+	if !ok {
+		return nil
+	}
+	path := make([]string, 0, len(schemas)+1)
 	if !slices.Contains(schemas, systemSchema) {
-		j.path = append(j.path, systemSchema)
+		path = append(path, systemSchema)
 	}
 	j.spend(len(schemas))
 	for _, schema := range schemas {
@@ -42,10 +50,10 @@ func (j *judge) setPath(text string) {
 		}
 		// A session that can create nothing has nothing in pg_temp.
 		if schema != "" && schema != "pg_temp" && !j.catalog.Closed[schema] {
-			j.path = append(j.path, schema)
+			path = append(path, schema)
 		}
 	}
-	j.lastPath = j.path
+	return path
 }
 
 // losePath notes that the search path is no longer known. The end of a transaction, for one, may

@@ -13,6 +13,7 @@ const (
 	sampledValues = "values sampled from tables"
 	serverFiles   = "the contents of server files"
 	storedValues  = "values stored for other tables"
+	rowCounters   = "counters of rows, which count those that are hidden from this agent"
 )
 
 // sensitiveCatalogs are closed unless tables.allow names them.
@@ -81,6 +82,28 @@ func holds(table classify.Table) string {
 		}
 	}
 	return sensitiveExtensions[table.Name]
+}
+
+// leaks says what in a relation could give away a hidden column or row, or returns "".
+func (j *judge) leaks(relation *Relation) string {
+	switch what, name := holds(relation.Table), relation.Table.Name; {
+	case what == sampledValues || what == storedValues && name != "pg_largeobject":
+		return what
+	case relation.BuiltIn && (j.countsHidden(name, "pg_stat_") || j.countsHidden(name, "pg_statio_")):
+		return rowCounters
+	default:
+		return ""
+	}
+}
+
+// ofSessions are the statistics that say nothing about the rows of tables.
+var ofSessions = wordSet(`activity backend_activity backend_pid backend_idset ssl gssapi replication wal_senders wal_receiver subscription archiver`)
+
+// countsHidden reports whether a built-in view or function is one of the statistics with the prefix,
+// and could count what the policy hides. Those of the transaction show which partition a row was in.
+func (j *judge) countsHidden(name, prefix string) bool {
+	subject, ok := strings.CutPrefix(name, prefix)
+	return ok && (len(j.policy.Filters) > 0 && !ofSessions[subject] || j.policy.Protects() && strings.HasPrefix(subject, "xact_"))
 }
 
 // reveals says what makes a function's result sensitive, or returns "".

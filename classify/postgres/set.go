@@ -256,6 +256,7 @@ func (j *judge) follow(statement classify.Statement) {
 		changes = []classify.Setting{{Reset: true}}
 	}
 	for _, change := range changes {
+		j.followSetting(change)
 		if change.Name == "" || change.Name == "search_path" {
 			j.moved, j.prepared = true, nil
 			switch {

@@ -15,6 +15,7 @@ func (j *judge) statement(raw syntax.Node) classify.Statement {
 	if length := raw.Int("stmt_len"); length > 0 {
 		end = start + length
 	}
+	parsedStart, parsedEnd := start, end
 	start, end = j.source.sentOffset(start), j.source.sentOffset(end)
 	text := strings.TrimLeft(j.source.sent[start:end], " \t\r\n")
 	if j.recoded && !ascii.Is(text) {
@@ -25,10 +26,12 @@ func (j *judge) statement(raw syntax.Node) classify.Statement {
 	statement := j.dispatch(raw.Field("stmt"), text)
 	j.checkAttributes()
 	statement.Start, statement.End = end-len(text), end
-	statement.References = j.query.references
-	slices.SortFunc(statement.References, func(a, b classify.Reference) int { return a.Start - b.Start })
-	for i, reference := range statement.References {
-		statement.References[i].Start, statement.References[i].End = j.source.sentOffset(reference.Start), j.source.sentOffset(reference.End)
+	if j.refusal == nil {
+		j.protect(raw.Field("stmt"), parsedStart, parsedEnd)
+	}
+	j.plan(&statement, raw.Field("stmt").Type())
+	if j.refusal == nil && (j.policy.Protects() || len(statement.Edits) > 0) {
+		j.lookAgain(&statement, raw)
 	}
 	statement.Name, statement.Traits.CallsAllowed = strings.Clone(statement.Name), j.query.callsAllowed
 	statement.CatalogOnly = statement.CatalogOnly || j.query.readsCatalog && !j.query.otherRows
@@ -40,6 +43,32 @@ func (j *judge) statement(raw syntax.Node) classify.Statement {
 	}
 	j.follow(statement)
 	return statement
+}
+
+// plan gives a statement its references and edits, with offsets in the client's text.
+func (j *judge) plan(statement *classify.Statement, kind string) {
+	references, edits := j.query.references, j.query.edits
+	slices.SortFunc(references, func(a, b classify.Reference) int { return a.Start - b.Start })
+	for i, r := range references {
+		references[i].Start, references[i].End = j.source.sentOffset(r.Start), j.source.sentOffset(r.End)
+	}
+	slices.SortStableFunc(edits, func(a, b classify.Edit) int { return a.Start - b.Start })
+	for i, e := range edits {
+		edits[i].Start, edits[i].End = j.source.sentOffset(e.Start), j.source.sentOffset(e.End)
+	}
+	for i, e := range edits {
+		if e.CopyEnd > 0 {
+			edits[i].CopyStart, edits[i].CopyEnd = j.source.sentOffset(e.CopyStart), j.source.sentOffset(e.CopyEnd)
+		}
+	}
+	statement.References, statement.Edits = references, edits
+	switch {
+	case len(edits) == 0 || statement.Plan == "" || j.refusal != nil:
+	case kind == "ExplainStmt":
+		statement.Plan = explained(statement.Text(j.source.sent))
+	case kind == "CopyStmt":
+		statement.Plan = copied(statement.Text(j.source.sent))
+	}
 }
 
 // dispatch is the allow-list of statements.
@@ -133,6 +162,7 @@ var explainOptions = []string{
 // alone runs functions that claim to be immutable.
 func (j *judge) explain(n syntax.Node, text string) classify.Statement {
 	statement, runs := classify.Statement{Kind: classify.Read}, false
+	j.query.explains = true
 	for option := range n.Field("options").Children() {
 		name := option.Text("defname")
 		if !slices.Contains(explainOptions, name) {
@@ -142,6 +172,9 @@ func (j *judge) explain(n syntax.Node, text string) classify.Statement {
 	}
 	switch inner := n.Field("query"); inner.Type() {
 	case "ExecuteStmt":
+		if j.policy.Protects() {
+			j.refuse(nil, classify.RuleStatement, "EXPLAIN EXECUTE could show what is hidden from this agent; put the query itself after EXPLAIN")
+		}
 		j.walk(inner.Field("params"))
 		statement = classify.Statement{Kind: classify.Execute, Name: inner.Text("name")}
 	case "DeclareCursorStmt": // under EXPLAIN it opens no cursor

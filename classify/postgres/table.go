@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/selectgate/selectgate/classify"
@@ -15,7 +16,7 @@ const maxLookups = 20_000
 // rangeVar judges a name in FROM.
 func (j *judge) rangeVar(n syntax.Node) {
 	item := fromItem{node: n}
-	name := classify.Table{Schema: n.Text("schemaname"), Name: n.Text("relname")}
+	name := tableName(n)
 	if ctes := j.query.ctes[name.Name]; name.Schema == "" && len(ctes) > 0 {
 		item.cte = ctes[len(ctes)-1]
 		j.checkSpelling(n, name, j.catalog.Legacy)
@@ -25,6 +26,10 @@ func (j *judge) rangeVar(n syntax.Node) {
 		j.refer(n, name, item.relations)
 	}
 	j.query.items = append(j.query.items, item)
+}
+
+func tableName(rangeVar syntax.Node) classify.Table {
+	return classify.Table{Schema: rangeVar.Text("schemaname"), Name: rangeVar.Text("relname")}
 }
 
 // refer notes where the statement names a table.
@@ -125,9 +130,8 @@ func (j *judge) checkScope(at syntax.Node, name classify.Table, relations []*Rel
 	if len(relations) == 0 {
 		j.checkMissing(at, name)
 	}
-	seen := map[*Relation]*scope.Relation{}
 	for _, relation := range relations {
-		j.checkRelation(at, j.exposure(relation, seen), choose(unsure && len(relations) > 1,
+		j.checkRelation(at, j.exposure(relation), choose(unsure && len(relations) > 1,
 			" (after COMMIT or ROLLBACK in the same message, name the table's schema)", ""))
 	}
 }
@@ -137,9 +141,9 @@ func (j *judge) checkScope(at syntax.Node, name classify.Table, relations []*Rel
 func (j *judge) checkMissing(at syntax.Node, name classify.Table) {
 	var refused *scope.Relation
 	allowed := false
-	for _, candidate := range along(j.lastPath, name) {
-		if candidate.Schema == systemSchema && name.Schema == "" && !strings.HasPrefix(name.Name, "pg_") {
-			continue
+	for _, candidate := range j.places(name) {
+		if !j.offline && j.expects(candidate) { // it could be created before the statement runs
+			j.refuse(at, classify.RuleTable, "there is no table %s; check its name and the search path", name)
 		}
 		would := &scope.Relation{Table: candidate, Holds: holds(candidate)}
 		if would.Holds != "" || scope.Denied(j.policy, candidate) {
@@ -152,15 +156,32 @@ func (j *judge) checkMissing(at syntax.Node, name classify.Table) {
 	}
 }
 
+// places returns where a name that does not exist could appear.
+func (j *judge) places(name classify.Table) []classify.Table {
+	return slices.DeleteFunc(along(j.lastPath, name), func(candidate classify.Table) bool {
+		return candidate.Schema == systemSchema && name.Schema == "" && !strings.HasPrefix(name.Name, "pg_")
+	})
+}
+
+// expects reports whether a filter covers a table, or an entry for a column singles it out.
+func (j *judge) expects(table classify.Table) bool {
+	singles := func(p classify.ColumnPattern) bool {
+		name, literal := p.Table().Name()
+		return p.Table().Matches(table) && (literal || name != "*")
+	}
+	return slices.ContainsFunc(j.policy.Filters, func(f classify.Filter) bool { return f.Pattern.Matches(table) }) ||
+		slices.ContainsFunc(j.policy.Masks, func(m classify.Mask) bool { return singles(m.Pattern) }) ||
+		slices.ContainsFunc(j.policy.DenyColumns, func(d classify.DeniedColumn) bool { return singles(d.Pattern) })
+}
+
 func (j *judge) checkRelation(at syntax.Node, relation *scope.Relation, hint string) {
 	if j.refusal != nil || scope.Readable(j.policy, relation) {
 		return
 	}
 	j.gaps.Sample = j.policy.Scoped() && j.catalog.Sample == nil
 	refusal := scope.Check(j.policy, relation, func(yield func(*scope.Relation) bool) {
-		seen := map[*Relation]*scope.Relation{}
 		for _, other := range j.catalog.Sample {
-			if !j.policy.Scoped() || !j.catalog.Closed[other.Table.Schema] && !yield(j.exposure(other, seen)) {
+			if !j.policy.Scoped() || !j.catalog.Closed[other.Table.Schema] && !yield(j.exposure(other)) {
 				return
 			}
 		}
@@ -170,14 +191,18 @@ func (j *judge) checkRelation(at syntax.Node, relation *scope.Relation, hint str
 
 // exposure says what reading a relation can reveal. A view that calls a function which the agent
 // may not call itself could be reading any table.
-func (j *judge) exposure(relation *Relation, seen map[*Relation]*scope.Relation) *scope.Relation {
-	if known := seen[relation]; known != nil {
+func (j *judge) exposure(relation *Relation) *scope.Relation {
+	if known := j.exposures[relation]; known != nil {
 		return known
 	}
 	exposed := &scope.Relation{
 		Table: relation.Table, System: relation.BuiltIn, Holds: holds(relation.Table), Kin: relation.Kin, Opaque: relation.Opaque,
+		Leaks: j.leaks(relation), Columns: relation.Columns, Generated: relation.Generated, Uses: relation.Uses, Parents: relation.Parents, Bounded: relation.Bounded,
 	}
-	seen[relation] = exposed
+	if j.exposures == nil {
+		j.exposures = map[*Relation]*scope.Relation{}
+	}
+	j.exposures[relation] = exposed
 	j.spend(len(relation.Kin)*min(len(j.policy.DenyTables), 1) + len(relation.Calls) + len(relation.Reads))
 	for _, function := range relation.Calls {
 		if !j.allows(function) {
@@ -188,7 +213,7 @@ func (j *judge) exposure(relation *Relation, seen map[*Relation]*scope.Relation)
 		}
 	}
 	for _, source := range relation.Reads {
-		exposed.Reads = append(exposed.Reads, j.exposure(source, seen))
+		exposed.Reads = append(exposed.Reads, j.exposure(source))
 	}
 	return exposed
 }

@@ -23,8 +23,13 @@ type query struct {
 	// items are the statement's FROM items, and suspects its fields that share a refused function's name.
 	items    []fromItem
 	suspects []suspect
-	// references hold offsets in the text that the parser read.
+	// references and edits hold offsets in the text that the parser read.
 	references []classify.Reference
+	edits      []classify.Edit
+	// explains is set under EXPLAIN, and probes if the planner may try an operator that can fail on sampled values.
+	explains, probes bool
+	// paramUses counts the uses of each parameter, under a policy that filters rows.
+	paramUses map[int]int
 }
 
 // walk checks a node and everything below it. A case that returns early has walked the children itself.
@@ -69,6 +74,12 @@ func (j *judge) walk(n syntax.Node) {
 		j.indirection(n)
 	case "ParamRef":
 		j.query.params = max(j.query.params, n.Int("number"))
+		if len(j.policy.Filters) > 0 {
+			if j.query.paramUses == nil {
+				j.query.paramUses = map[int]int{}
+			}
+			j.query.paramUses[n.Int("number")]++
+		}
 	}
 	j.walkChildren(n)
 }

@@ -51,8 +51,7 @@ func (l limits) CheckCost(estimate func() (float64, error)) error {
 	if err != nil || cost <= limit {
 		return err
 	}
-	return classify.Refuse(classify.RuleCost,
-		"the planner estimates a cost of %.0f and the limit is %.0f; filter on indexed columns, join fewer tables, or add a LIMIT", cost, limit)
+	return upstream.OverCost(l.agent.Policy, cost, limit)
 }
 
 // heldStatements bounds the text that one session may keep prepared, in multiples of

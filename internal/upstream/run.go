@@ -110,9 +110,17 @@ func (r *Run) CheckCost(estimate float64) error {
 	if estimate <= r.Limits.MaxCost {
 		return nil
 	}
-	return classify.Refuse(classify.RuleCost,
-		"the planner estimates a cost of %.0f and the limit is %.0f; filter on indexed columns, join fewer tables, or add a LIMIT",
-		estimate, r.Limits.MaxCost)
+	return OverCost(r.Policy, estimate, r.Limits.MaxCost)
+}
+
+// OverCost is the refusal for an estimate above max_cost. Under a row filter it leaves the estimate
+// out, since that counts hidden rows.
+func OverCost(policy *classify.Policy, estimate, limit float64) *classify.Refusal {
+	const advice = "filter on indexed columns, join fewer tables, or add a LIMIT"
+	if len(policy.Filters) > 0 {
+		return classify.Refuse(classify.RuleCost, "the planner estimates a cost above the limit of %.0f; %s", limit, advice)
+	}
+	return classify.Refuse(classify.RuleCost, "the planner estimates a cost of %.0f and the limit is %.0f; %s", estimate, limit, advice)
 }
 
 // Timeout is the refusal for a call that ran past limit.

@@ -11,5 +11,5 @@ type question = verdicts.Question[postgres.Session]
 type cache = verdicts.Cache[postgres.Session, struct{}]
 
 func newCache() *cache {
-	return verdicts.New[postgres.Session, struct{}](func(s postgres.Session) int { return len(s.SearchPath) + len(s.LoginSearchPath) })
+	return verdicts.New[postgres.Session, struct{}](func(s postgres.Session) int { return len(s.SearchPath) + len(s.LoginSearchPath) + len(s.Settings) })
 }

@@ -48,12 +48,56 @@ SELECT json_build_object(
 	'OID', c.oid::int8, 'Sample', c.oid IN (SELECT oid FROM sample), 'View', c.relkind IN ('v', 'm'),
 	'Table', json_build_object('Schema', (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace), 'Name', c.relname),
 	'Columns', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
+	'Attributes', ARRAY(
+		SELECT json_build_object('Type', t.oid::int8, 'Category', t.typcategory, 'TypeName', format_type(t.oid, t.typmod), 'Domain', t.oid <> a.atttypid,
+			'Length', CASE WHEN t.oid IN (1042, 1043) AND t.typmod > 4 THEN t.typmod - 4 ELSE 0 END, 'Collation', k.name,
+			'Loose', t.typcategory = 'S' AND (t.oid NOT IN (25, 1043) OR k.loose IS TRUE))
+		FROM pg_attribute a CROSS JOIN LATERAL (
+			WITH RECURSIVE beneath AS (
+				SELECT oid, typcategory, typbasetype, typtypmod, a.atttypmod AS typmod FROM pg_type WHERE oid = a.atttypid
+				UNION ALL
+				SELECT t.*, beneath.typtypmod FROM beneath, LATERAL (
+					SELECT oid, typcategory, typbasetype, typtypmod FROM pg_type WHERE oid = beneath.typbasetype OFFSET 0) t
+			) SELECT * FROM beneath WHERE typbasetype = 0) t
+		LEFT JOIN LATERAL (
+			SELECT json_build_object('Schema', (SELECT nspname FROM pg_namespace WHERE oid = collnamespace), 'Name', collname) AS name,
+				NOT collisdeterministic AS loose
+			FROM pg_collation WHERE oid = a.attcollation OFFSET 0) k ON true
+		WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum),
+	'Key', ARRAY(
+		SELECT attname FROM pg_index i, LATERAL (SELECT attname FROM pg_attribute
+			WHERE attrelid = c.oid AND attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1]) OFFSET 0) a
+		WHERE i.indrelid = c.oid AND i.indisprimary AND i.indimmediate),
+	'Generated', (
+		SELECT json_object_agg(a.attname, ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum IN (
+			SELECT m[1]::int2 FROM pg_attrdef d, regexp_matches(d.adbin::text, ':varattno ([0-9]+)', 'g') m
+			WHERE d.adrelid = c.oid AND d.adnum = a.attnum) ORDER BY attnum))
+		FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attgenerated <> '' AND NOT a.attisdropped),
 	'Fields', (SELECT json_object_agg(a.attname, ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0 ORDER BY attnum))
 		FROM pg_attribute a, LATERAL (SELECT typrelid FROM pg_type WHERE oid = a.atttypid OFFSET 0) t
 		WHERE a.attrelid = c.oid AND a.atttypid >= 16384 AND t.typrelid <> 0),
 	'Reads', ARRAY(SELECT DISTINCT m[1]::int8 FROM regexp_matches(r.tree, ':relid ([0-9]+)', 'g') m ORDER BY 1),
 	'Calls', ARRAY(SELECT DISTINCT m[1]::int8 FROM regexp_matches(r.tree, ':(?:funcid|opfuncid|aggfnoid|winfnoid) ([1-9][0-9]*)', 'g') m ORDER BY 1),
-	'Defined', r.tree IS NOT NULL,
+	'Defined', r.tree IS NOT NULL, 'WholeRows', r.tree ~ ':varattno (0|-[0-9]+) ',
+	'Used', (SELECT json_agg(json_build_object('OID', d.refobjid::int8,
+			'Column', (SELECT attname FROM pg_attribute WHERE attrelid = d.refobjid AND attnum = d.refobjsubid)) ORDER BY d.refobjid, d.refobjsubid)
+		FROM pg_depend d WHERE d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid AND d.refclassid = 'pg_class'::regclass AND d.refobjsubid > 0),
+	'Partitioned', c.relkind = 'p',
+	'Ancestors', ARRAY(
+		WITH RECURSIVE above(oid) AS (
+			SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid
+			UNION SELECT i.inhparent FROM above, LATERAL (SELECT inhparent FROM pg_inherits WHERE inhrelid = above.oid OFFSET 0) i
+		)
+		SELECT json_build_object(
+			'Table', (SELECT json_build_object('Schema', (SELECT nspname FROM pg_namespace WHERE oid = relnamespace), 'Name', relname) FROM pg_class WHERE oid = above.oid),
+			'Bounds', ARRAY(
+				SELECT attname FROM pg_partitioned_table p, pg_attribute WHERE p.partrelid = above.oid AND attrelid = above.oid AND (
+					attnum = ANY (p.partattrs::int2[]) OR p.partexprs::text ~ (':varattno (0|' || attnum || ') '))
+				UNION
+				SELECT attname FROM pg_constraint k, pg_attribute
+				WHERE NOT c.relispartition AND k.conrelid = c.oid AND k.contype = 'c' AND k.coninhcount = 0 AND attrelid = c.oid AND attnum = ANY (k.conkey)
+				ORDER BY 1))
+		FROM above ORDER BY above.oid),
 	'Kin', ARRAY(
 		WITH RECURSIVE below(oid) AS (
 			SELECT c.oid
@@ -65,8 +109,8 @@ SELECT json_build_object(
 		SELECT json_build_object('Schema', (SELECT nspname FROM pg_namespace WHERE oid = k.relnamespace), 'Name', k.relname)
 		FROM kin, LATERAL (SELECT relname, relnamespace FROM pg_class WHERE oid = kin.oid OFFSET 0) k
 		WHERE kin.oid <> c.oid ORDER BY kin.oid))
-FROM found, LATERAL (SELECT oid, relname, relnamespace, relkind FROM pg_class WHERE oid = found.oid OFFSET 0) c
-LEFT JOIN LATERAL (SELECT ev_action::text AS tree FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '1' AND c.oid >= 16384 OFFSET 0) r ON true
+FROM found, LATERAL (SELECT oid, relname, relnamespace, relkind, relispartition FROM pg_class WHERE oid = found.oid OFFSET 0) c
+LEFT JOIN LATERAL (SELECT oid, ev_action::text AS tree FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '1' AND c.oid >= 16384 OFFSET 0) r ON true
 ORDER BY c.oid`
 
 const firstUserOID = 16384
@@ -79,6 +123,19 @@ type relationRow struct {
 	Fields                map[string][]string
 	Reads, Calls          []uint32
 	Kin                   []classify.Table
+
+	Attributes             []postgres.Attribute
+	Key                    []string
+	Generated              map[string][]string
+	Partitioned, WholeRows bool
+	Used                   []struct {
+		OID    uint32
+		Column string
+	}
+	Ancestors []struct {
+		Table  classify.Table
+		Bounds []string
+	}
 }
 
 // relations looks up the gaps. It returns what it found under the keys of postgres.Catalog.Relations.
@@ -90,10 +147,14 @@ func (r *reader) relations(ctx context.Context, gaps postgres.Gaps, known *routi
 	byOID := make(map[uint32]*postgres.Relation, len(rows))
 	for _, row := range rows {
 		builtIn := row.OID < firstUserOID
-		byOID[row.OID] = &postgres.Relation{
+		relation := &postgres.Relation{
 			Table: row.Table, BuiltIn: builtIn, Columns: row.Columns, Fields: row.Fields, Kin: row.Kin,
-			Opaque: row.View && !builtIn && !row.Defined,
+			Opaque: row.View && !builtIn && !row.Defined, Attributes: row.Attributes, Key: row.Key, Generated: row.Generated, Partitioned: row.Partitioned,
 		}
+		for _, ancestor := range row.Ancestors {
+			relation.Parents, relation.Bounded = append(relation.Parents, ancestor.Table), append(relation.Bounded, ancestor.Bounds...)
+		}
+		byOID[row.OID] = relation
 	}
 	found, sample = map[classify.Table][]*postgres.Relation{}, []*postgres.Relation{}
 	for _, row := range rows {
@@ -117,6 +178,19 @@ func link(view *postgres.Relation, row relationRow, relations map[uint32]*postgr
 			view.Opaque = true
 		default:
 			view.Reads = append(view.Reads, source)
+		}
+	}
+	if !row.WholeRows && len(view.Reads) > 0 {
+		view.Uses = map[classify.Table][]string{}
+		for _, source := range view.Reads {
+			if !source.BuiltIn { // the server records no use of its own tables
+				view.Uses[source.Table] = nil
+			}
+		}
+		for _, used := range row.Used {
+			if source := relations[used.OID]; source != nil && !source.BuiltIn {
+				view.Uses[source.Table] = append(view.Uses[source.Table], used.Column)
+			}
 		}
 	}
 	for _, oid := range row.Calls {

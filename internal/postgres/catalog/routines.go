@@ -31,6 +31,8 @@ SELECT json_build_object(
 	'Database', current_database(),
 	'Legacy', current_setting('server_encoding') <> 'UTF8',
 	'Closed', ARRAY(SELECT nspname FROM lasting WHERE NOT has_schema_privilege(oid, 'USAGE')),
+	'Defaults', (SELECT json_object_agg(lower(name), reset_val) FROM pg_settings
+		WHERE name ~* '^(search_path|timezone.*|.*style|lc_.*|xml.*|bytea_output|extra_float_digits|default_text_search_config|quote_all_identifiers)$'),
 	'Stamp', (SELECT concat_ws(' ', version(), count(*), sum(hashtextextended(version, 0))) FROM versions))`
 
 type state struct {
@@ -38,13 +40,15 @@ type state struct {
 	Database string
 	Legacy   bool
 	Closed   []string
+	Defaults map[string]string
 	Stamp    string
 }
 
 const functionsQuery = `
 SELECT json_strip_nulls(json_build_object(
 	'OID', p.oid::int8, 'Schema', n.nspname, 'Name', p.proname,
-	'BuiltIn', p.oid < 16384, 'Extension', e.extname, 'Volatile', p.provolatile = 'v',
+	'BuiltIn', p.oid < 16384, 'Extension', e.extname, 'Volatile', p.provolatile = 'v', 'Immutable', p.provolatile = 'i',
+	'Sets', (SELECT array_agg(lower(split_part(item, '=', 1))) FROM unnest(p.proconfig) item), 'Result', p.prorettype::int8,
 	'Reaches', CASE WHEN e.extname IS NOT NULL THEN
 		p.prosecdef OR l.lanname NOT IN ('c', 'internal') AND
 		(NOT l.lanpltrusted OR p.prosrc ~* '[[:<:]](execute|dblink[a-z_]*|[a-z]+_to_xml[a-z_]*|ts_stat|pg_read_[a-z_]*file)[[:>:]]') END,

@@ -75,7 +75,7 @@ func (s *snapshot) renew(ctx context.Context, r *reader, due bool) (*snapshot, e
 		return &same, nil
 	}
 	next.facts = &postgres.Catalog{
-		Version: state.Version / 10000, Database: state.Database, Legacy: state.Legacy, Closed: setOf(state.Closed),
+		Version: state.Version / 10000, Database: state.Database, Legacy: state.Legacy, Closed: setOf(state.Closed), Defaults: state.Defaults,
 		Functions: next.routines.functions, Operators: next.routines.operators, Types: next.routines.types,
 	}
 	if s != nil {

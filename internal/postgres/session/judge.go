@@ -19,7 +19,27 @@ func (s *Session) lexical() pgclassify.Session {
 		SearchPath:      s.tx.now[SearchPath].text,
 		LoginSearchPath: s.login.settings[SearchPath].text,
 		User:            s.login.User,
+		Settings:        s.spellSettings(),
 	}
+}
+
+func (s *Session) spellSettings() string {
+	if s.spelt == "" {
+		values := make(map[string]string, len(s.tx.now))
+		for name, v := range s.tx.now {
+			values[name] = v.text
+		}
+		s.spelt = pgclassify.Settings(values)
+	}
+	return s.spelt
+}
+
+// stateFor returns the state in which a portal runs: the server keeps the query as it read it, but
+// works out its remaining rows under the present settings.
+func (s *Session) stateFor(portal *Portal) pgclassify.Session {
+	state := portal.state
+	state.Settings = s.spellSettings()
+	return state
 }
 
 // stateOf returns the state in which a prepared statement runs: the server keeps the text as it
@@ -102,7 +122,7 @@ func (s *Session) judge(sql string, state pgclassify.Session, judge Judge) (*cla
 		cursor, prepared := s.portals[statement.Name], s.statements[statement.Name]
 		switch {
 		case statement.Kind == classify.Fetch && cursor != nil && cursor.sql != "":
-			named, err = judge(cursor.sql, cursor.state)
+			named, err = judge(cursor.sql, s.stateFor(cursor))
 		case statement.Kind == classify.Execute && prepared != nil:
 			named, err = judge(prepared.sql, s.stateOf(prepared))
 		default:
@@ -116,7 +136,8 @@ func (s *Session) judge(sql string, state pgclassify.Session, judge Judge) (*cla
 			own.Statements = slices.Clone(own.Statements)
 			verdict, shared = &own, false
 		}
-		verdict.Tables = union(verdict.Tables, named.Tables)
+		verdict.Tables, verdict.Filtered, verdict.Behind = union(verdict.Tables, named.Tables), union(verdict.Filtered, named.Filtered), union(verdict.Behind, named.Behind)
+		verdict.Columns, verdict.Masked = union(verdict.Columns, named.Columns), union(verdict.Masked, named.Masked)
 		switch {
 		case named.Refusal != nil:
 			verdict.Refusal = unplaced(named.Refusal)
@@ -158,8 +179,11 @@ func (s *Session) bindSettings(step *Step, settings []classify.Setting) (bound [
 	return bound, nil
 }
 
-func union(a, b []classify.Table) []classify.Table {
+func union[T interface {
+	comparable
+	Compare(T) int
+}](a, b []T) []T {
 	both := slices.Concat(a, b)
-	slices.SortFunc(both, classify.Table.Compare)
+	slices.SortFunc(both, T.Compare)
 	return slices.Compact(both)
 }

@@ -35,6 +35,8 @@ type Session struct {
 	// listed is State.Settings for the present settings and listedFor, or nil if that is to be worked out.
 	listed    []Setting
 	listedFor upstream.Timeouts
+	// spelt is the present settings as the classifier takes them, or empty if that is to be worked out.
+	spelt string
 	// told holds the parameter statuses as the client has them. news is set if they may have changed.
 	told map[string]string
 	news bool

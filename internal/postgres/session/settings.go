@@ -205,5 +205,5 @@ func (s *Session) change(changes []classify.Setting, reported map[string]string)
 
 // restore puts a snapshot of the settings in force.
 func (s *Session) restore(to snapshot) {
-	s.tx.snapshot, s.tx.changed, s.listed, s.news = to, true, nil, true
+	s.tx.snapshot, s.tx.changed, s.listed, s.spelt, s.news = to, true, nil, "", true
 }

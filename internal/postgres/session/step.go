@@ -44,7 +44,7 @@ func (s *Session) Resolve(messages *proto.Step) (*Step, error) {
 		if step.portal = s.portals[messages.Portal]; step.portal == nil {
 			return nil, s.errNoPortal(messages.Portal)
 		}
-		step.state = step.portal.state
+		step.state = s.stateFor(step.portal)
 		return step, nil
 	}
 	if messages.Bind && messages.Portal == "" {

@@ -100,7 +100,7 @@ func (s *Session) end(commit bool) {
 }
 
 func (s *Session) startOver() {
-	s.tx, s.listed, s.news = transaction{snapshot: snapshot{now: s.committed, lasting: s.committed}}, nil, true
+	s.tx, s.listed, s.spelt, s.news = transaction{snapshot: snapshot{now: s.committed, lasting: s.committed}}, nil, "", true
 }
 
 // Sync ends a series of statements, of which the last may have failed, and returns the transaction

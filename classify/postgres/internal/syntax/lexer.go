@@ -50,6 +50,15 @@ func NewLexer(text string) *Lexer { return &Lexer{text: text} }
 // LexerAt returns a lexer at an offset of text at which a token starts or ends.
 func LexerAt(text string, offset int) *Lexer { return &Lexer{text: text, at: offset} }
 
+// Tokens returns the tokens of text from an offset on.
+func Tokens(text string, offset int) (tokens []Token) {
+	lexer := Lexer{text: text, at: offset}
+	for token := lexer.Next(); token.Kind != End; token = lexer.Next() {
+		tokens = append(tokens, token)
+	}
+	return tokens
+}
+
 // Peek returns the token that Next would.
 func (l *Lexer) Peek() Token {
 	ahead := Lexer{text: l.text, at: l.at}

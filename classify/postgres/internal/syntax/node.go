@@ -69,6 +69,17 @@ func (n Node) Children() iter.Seq[Node] {
 	}
 }
 
+// Below yields the node and all that lie below it.
+func (n Node) Below() iter.Seq[Node] {
+	return func(yield func(Node) bool) {
+		for at := range n {
+			if !yield(n[at : at+1+max(int(n[at].below), 0)]) {
+				return
+			}
+		}
+	}
+}
+
 // Len counts the children.
 func (n Node) Len() int {
 	count := 0
