@@ -23,6 +23,13 @@ import (
 // follow prints the grants and runs them as an operator would, through the server's own client.
 func follow(t *testing.T, server *testdb.Server, database, url, login string, keys ...string) grants.Script {
 	t.Helper()
+	script, _ := followAs(t, server, server.User, server.Password, database, url, login, keys...)
+	return script
+}
+
+// followAs is follow for another administrator. It also returns what the client printed.
+func followAs(t *testing.T, server *testdb.Server, admin, password, database, url, login string, keys ...string) (grants.Script, string) {
+	t.Helper()
 	cfg := load(t, url, keys...)
 	script, err := grants.Write(t.Context(), cfg, cfg.Agents["wren"], "db", login)
 	if err != nil {
@@ -34,16 +41,21 @@ func follow(t *testing.T, server *testdb.Server, database, url, login string, ke
 	if script.DSN != "" && connect(t, script.DSN).PingContext(t.Context()) == nil {
 		t.Error("the login exists before its SQL was run")
 	}
-	client := exec.CommandContext(t.Context(), server.Bin("psql"), "-X", "-v", "ON_ERROR_STOP=1", server.DSN(database))
+	client := exec.CommandContext(t.Context(), server.Bin("psql"), "-X", "-v", "ON_ERROR_STOP=1", loginURL(server, admin, password, database))
 	if server.Engine.Dialect() == classify.MySQL {
-		client = exec.CommandContext(t.Context(), server.Bin("mysql"), "--no-defaults", "-h", "127.0.0.1", "-P", strconv.Itoa(server.Port), "-u", server.User, database)
-		client.Env = append(os.Environ(), "MYSQL_PWD="+server.Password)
+		client = exec.CommandContext(t.Context(), server.Bin("mysql"), "--no-defaults", "-h", "127.0.0.1", "-P", strconv.Itoa(server.Port), "-u", admin, database)
+		client.Env = append(os.Environ(), "MYSQL_PWD="+password)
 	}
 	client.Stdin = strings.NewReader(script.SQL)
-	if out, err := client.CombinedOutput(); err != nil {
+	out, err := client.CombinedOutput()
+	if err != nil {
 		t.Fatalf("%v: %s\n%s", err, out, script.SQL)
 	}
-	return script
+	return script, string(out)
+}
+
+func loginURL(server *testdb.Server, user, password, database string) string {
+	return fmt.Sprintf("%s://%s:%s@%s/%s", server.Engine.Dialect(), user, password, server.Address(), database)
 }
 
 func TestGrantsOpenExactlyTheScope(t *testing.T) {
@@ -123,5 +135,55 @@ func TestGrantsWithoutScopeCoverLaterTablesAndNoLookalikeDatabase(t *testing.T) 
 				t.Errorf("with an unescaped underscore: %+v", finding)
 			}
 		}
+	})
+}
+
+// wantReads checks which of the queries a login can run.
+func wantReads(t *testing.T, script grants.Script, queries map[string]bool) {
+	t.Helper()
+	direct := connect(t, script.DSN)
+	for query, want := range queries {
+		if _, err := direct.ExecContext(t.Context(), query); (err == nil) != want {
+			t.Errorf("%s: want readable %t, got %v after\n%s", query, want, err, script.SQL)
+		}
+	}
+}
+
+func TestGrantsWorkForAnAdministratorWhoOwnsNothing(t *testing.T) {
+	dbtest.Each(t, dbtest.All, func(t *testing.T, server *testdb.Server) {
+		t.Parallel()
+		const odd = `"$sql$ $sqlblock$ '"`
+		setup := `CREATE ROLE managing LOGIN CREATEROLE PASSWORD 'p'; CREATE ROLE ` + odd + `; ALTER TABLE today OWNER TO ` + odd + `;
+			GRANT SELECT ON today TO managing WITH GRANT OPTION`
+		if server.Engine.Dialect() == classify.MySQL {
+			setup = "CREATE USER managing IDENTIFIED BY 'p'; GRANT CREATE USER ON *.* TO managing; GRANT SELECT, SHOW VIEW ON managed.* TO managing WITH GRANT OPTION"
+		}
+		create(t, server, "managed", "CREATE TABLE today (a int)", setup)
+		script, said := followAs(t, server, "managing", "p", "managed", loginURL(server, "managing", "p", "managed"), "managed_reader")
+		wantReads(t, script, map[string]bool{"SELECT * FROM today": true})
+		if server.Engine.Dialect() == classify.Postgres && (!strings.Contains(said, "run: ALTER DEFAULT PRIVILEGES FOR ROLE "+odd) || !strings.Contains(said, "no temp_file_limit")) {
+			t.Errorf("psql said:\n%s", said)
+		}
+	})
+}
+
+func TestGrantsDoNotWidenColumnGrants(t *testing.T) {
+	dbtest.Each(t, dbtest.All, func(t *testing.T, server *testdb.Server) {
+		t.Parallel()
+		login := "CREATE ROLE narrowed LOGIN PASSWORD 'p'; CREATE ROLE narrowing ROLE narrowed"
+		if server.Engine.Dialect() == classify.MySQL {
+			login = "CREATE USER narrowed IDENTIFIED BY 'p'; CREATE ROLE narrowing; GRANT narrowing TO narrowed; SET DEFAULT ROLE narrowing TO narrowed"
+		}
+		if server.Engine == testdb.MariaDB {
+			login = strings.Replace(login, "DEFAULT ROLE narrowing TO", "DEFAULT ROLE narrowing FOR", 1)
+		}
+		create(t, server, "columned", "CREATE TABLE whole (a int)", "CREATE TABLE own (a int, b int)", "CREATE TABLE every (a int)", "CREATE TABLE inherited (a int, b int)", login,
+			"GRANT SELECT ON whole TO narrowed", "GRANT SELECT (a), UPDATE (b) ON own TO narrowed", "GRANT SELECT (a) ON every TO narrowed", "GRANT SELECT (a) ON inherited TO narrowing")
+		script := follow(t, server, "columned", loginURL(server, "narrowed", "p", "columned"), "columned_reader")
+		dbtest.Exec(t, server, "columned", "ALTER TABLE every ADD b int", "ALTER TABLE whole ADD b int")
+		wantReads(t, script, map[string]bool{
+			"SELECT whole.b, own.a, every.a, inherited.a FROM whole, own, every, inherited": true,
+			"SELECT b FROM own": false, "SELECT b FROM every": false, "SELECT b FROM inherited": false,
+		})
 	})
 }

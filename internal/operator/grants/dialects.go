@@ -42,13 +42,14 @@ func (w *writer) postgres() {
 		owners := map[string]bool{}
 		for _, relation := range schema.readable {
 			if owners[relation.Owner] = true; !schema.whole {
-				w.line("GRANT SELECT ON TABLE %s TO %s;", w.quote(relation.Schema, relation.Name), login)
+				w.line("GRANT %s ON TABLE %s TO %s;", w.privilege(relation.Table), w.quote(relation.Schema, relation.Name), login)
 			}
 		}
 		if schema.whole {
 			w.line("GRANT SELECT ON ALL TABLES IN SCHEMA %s TO %s;", w.quote(schema.name), login)
 			for _, owner := range slices.Sorted(maps.Keys(owners)) {
-				w.line("ALTER DEFAULT PRIVILEGES FOR ROLE %s IN SCHEMA %s GRANT SELECT ON TABLES TO %s;", w.quote(owner), w.quote(schema.name), login)
+				w.ifPermitted(fmt.Sprintf("ALTER DEFAULT PRIVILEGES FOR ROLE %s IN SCHEMA %s GRANT SELECT ON TABLES TO %s;", w.quote(owner), w.quote(schema.name), login),
+					"The login will not be able to read tables that are made later. To change that, have their owner run:")
 			}
 		}
 	}
@@ -58,9 +59,22 @@ func (w *writer) postgres() {
 			w.line("GRANT EXECUTE ON FUNCTION %s(%s) TO %s;", w.quote(function.Schema, function.Name), function.Arguments, login)
 		}
 	}
+	w.ifPermitted(BoundSQL(login, "temp_file_limit"),
+		"The login has no temp_file_limit. On a managed service, set it in the parameters of the server. Otherwise have a superuser run:")
 	w.line("COMMIT;")
-	w.comment("Only a superuser may set this one. On a managed service, set it in the server's parameters.")
-	w.line("%s", BoundSQL(login, "temp_file_limit"))
+}
+
+// ifPermitted writes a statement that not every administrator may run. One who may not gets a warning
+// with the advice and the statement, and keeps the rest of the script. The advice holds no quote.
+func (w *writer) ifPermitted(statement, advice string) {
+	tag := "sql" // which must not be in a name
+	for strings.Contains(statement, "$"+tag) {
+		tag += "_"
+	}
+	w.line("DO $%sblock$ DECLARE statement text := $%[1]s$%s$%[1]s$;", tag, statement)
+	w.line("BEGIN EXECUTE statement; EXCEPTION WHEN insufficient_privilege THEN")
+	w.line("  RAISE WARNING '%s %%', statement;", advice)
+	w.line("END $%sblock$;", tag)
 }
 
 // verifier returns a password as PostgreSQL stores it, since the server may log the statement.
@@ -105,11 +119,11 @@ func (w *writer) mysql() {
 			continue
 		}
 		for _, relation := range schema.readable {
-			privileges := "SELECT"
+			privileges := w.privilege(relation.Table)
 			if relation.View {
 				privileges += ", SHOW VIEW"
 			}
-			if !w.leftOut(relation.Name) {
+			if !w.leftOut(strings.Join(append([]string{relation.Name}, w.columns[relation.Table]...), ", ")) {
 				w.line("GRANT %s ON %s TO %s;", privileges, w.quote(relation.Schema, relation.Name), login)
 			}
 		}

@@ -70,6 +70,8 @@ type writer struct {
 	*upstream.Inventory
 	agent  *config.Agent
 	target dsn.Target // with the new login
+	// columns holds those to grant, of each table that must not be granted whole.
+	columns map[classify.Table][]string
 	// create is false if the login exists.
 	create bool
 }
@@ -89,6 +91,9 @@ func Write(ctx context.Context, cfg *config.Config, agent *config.Agent, databas
 		return Script{}, fmt.Errorf("reading the tables of database %q, which takes a working login in its DSN: %w", database, err)
 	}
 	w := &writer{Inventory: inventory, agent: agent, target: present}
+	if w.columns, err = db.ColumnGrants(ctx, w.readable()); err != nil {
+		return Script{}, fmt.Errorf("reading the column grants in database %q: %w", database, err)
+	}
 	w.target.User = cmp.Or(login, defaultLogin(agent, database))
 	script := Script{Database: database, Login: w.target.User}
 
@@ -123,6 +128,27 @@ func (w *writer) line(format string, args ...any)    { fmt.Fprintf(w, format+"\n
 func (w *writer) comment(format string, args ...any) { w.line("-- "+format, args...) }
 func (w *writer) quote(names ...string) string       { return upstream.Quote(w.target.Dialect, names...) }
 
+func (w *writer) readable() (tables []classify.Table) {
+	for _, relation := range w.Relations {
+		if relation.Readable {
+			tables = append(tables, relation.Table)
+		}
+	}
+	return tables
+}
+
+// privilege returns SELECT with the table's columns, if it is granted by column.
+func (w *writer) privilege(table classify.Table) string {
+	if w.columns[table] == nil {
+		return "SELECT"
+	}
+	var quoted []string
+	for _, column := range w.columns[table] {
+		quoted = append(quoted, w.quote(column))
+	}
+	return "SELECT (" + strings.Join(quoted, ", ") + ")"
+}
+
 // A schema holds the relations of one PostgreSQL schema or MySQL database that the agent may read.
 type schema struct {
 	name     string
@@ -146,7 +172,8 @@ func (w *writer) schemas() (schemas []schema) {
 		readable := slices.DeleteFunc(slices.Clone(all), func(r upstream.Relation) bool { return !r.Readable })
 		// Only a bare wildcard matches a name that no table can have.
 		future := scope.Readable(policy, &scope.Relation{Table: classify.Table{Schema: name, Name: "\x00"}})
-		whole := future && len(policy.DenyTables) == 0 && len(readable) == len(all)
+		byColumn := slices.ContainsFunc(readable, func(r upstream.Relation) bool { return w.columns[r.Table] != nil })
+		whole := future && len(policy.DenyTables) == 0 && len(readable) == len(all) && !byColumn
 		if whole || len(readable) > 0 {
 			schemas = append(schemas, schema{name, readable, whole})
 		}

@@ -22,6 +22,8 @@ type Database interface {
 	MayHide(context.Context, classify.Table) (bool, error)
 	// HasUnlisted reports whether a function exists although Names leaves it out.
 	HasUnlisted(ctx context.Context, function string) (bool, error)
+	// ColumnGrants returns the columns that the login may read, for at least those of the tables that it may not read whole.
+	ColumnGrants(context.Context, []classify.Table) (map[classify.Table][]string, error)
 	Close()
 }
 
