@@ -23,9 +23,12 @@ func (c *copier) clause(ts *tokens, at *place) bool {
 	case "VALUES":
 		c.values(ts)
 	case "LIMIT", "OFFSET", "FETCH":
+		limit := *ts
 		if !takeLimit(ts) {
 			return false
 		}
+		limit = limit[:len(limit)-len(*ts)]
+		c.seen.countsExamined = c.seen.countsExamined || limit.index("EXAMINED") < len(limit)
 		c.write("LIMIT", "1")
 	case "NATURAL":
 		return c.replace(ts, "NATURAL", "NATURAL", "INNER")
@@ -111,6 +114,12 @@ func (c *copier) match(ts *tokens) {
 	}
 	c.expect(ts.take("AGAINST") && columns.index("MATCH") == len(columns), *ts)
 	search, _ := ts.takeGroup()
+	if c.searched == nil {
+		c.searched = map[int]bool{}
+	}
+	for _, token := range columns {
+		c.searched[token.Start] = true
+	}
 	search = search[:len(search)-len(searchMode(search))]
 	// As a call it can be an operand, which the parser does not let MATCH be.
 	c.writeFunction("coalesce")

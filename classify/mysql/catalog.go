@@ -19,6 +19,8 @@ type Contents struct {
 	MariaDB  bool
 	// Version is written as in a version comment, such as 80406. Zero stands for MySQL 8.4 or MariaDB 10.11.
 	Version int
+	// SQLMode is @@global.sql_mode.
+	SQLMode string
 	// FoldNames is set if lower_case_table_names is not 0.
 	FoldNames bool
 	// Relations lists the tables and views of Database, and of any others that are of interest.
@@ -35,30 +37,54 @@ type Relation struct {
 	Definition string
 	// Engine is a table's storage engine.
 	Engine string
+	// Details may be nil. A policy that hides columns or rows then closes the relation.
+	*Details
 }
 
 // A Catalog is a snapshot of what a server holds. It is safe for concurrent use, and what it says
 // never changes.
 type Catalog struct {
-	database           string
+	database, sqlMode  string
 	mariaDB, foldNames bool
 	version            int
-	entries            map[classify.Table]*entry // by folded name
-	home               []classify.Table          // the configured database's relations, sorted
-	functions          map[classify.Table]bool   // in lower case
-	accented           []classify.Table          // those of functions whose names are not ASCII
+	source             Source
+	functions          map[classify.Table]bool // in lower case
+	accented           []classify.Table        // those of functions whose names are not ASCII
 }
 
-type entry struct {
-	table      classify.Table
+// A Source returns the entry of a table, if there is one. For a table with no Name it returns all the
+// entries of that database, sorted, and with no Schema either, an entry with no Name for each database.
+// Names are in lower case if the server folds them. advice says that the entries serve only to suggest
+// other tables in a refusal.
+type Source func(table classify.Table, advice bool) []*Entry
+
+// An Entry is a relation that has been indexed.
+type Entry struct {
+	Relation
+	byName     map[string]int     // the columns, in lower case
+	accented   bool               // some column's name is not ASCII
 	definition func() *definition // parsed at first use
 }
 
-// A definition is what reading a relation involves beyond the relation itself.
+// Sources returns the tables that a view's definition names.
+func (e *Entry) Sources() (tables []classify.Table) {
+	for _, s := range e.definition().reads {
+		if !isSystem(s.Table.Schema) {
+			tables = append(tables, s.Table)
+		}
+	}
+	return tables
+}
+
+// A definition is what a query that is not the agent's own draws on: a view's, or a mask's or filter's.
 type definition struct {
-	tables    []classify.Table
+	reads     []*source
 	functions []classify.Table // those that are not built in or not harmless
 	opaque    bool
+	// These are known only if the catalog holds the tables.
+	uses    []use
+	types   []*Column // all the columns that it may read
+	unknown string    // a name that is no column
 }
 
 // ownRowEngines keep their own rows. Others, such as MRG_MyISAM, FEDERATED, CONNECT and SPIDER, show
@@ -68,16 +94,18 @@ var ownRowEngines = setOf("innodb myisam aria memory csv archive blackhole rocks
 // NewCatalog indexes contents.
 func NewCatalog(contents Contents) *Catalog {
 	c := &Catalog{
-		database: contents.Database, mariaDB: contents.MariaDB, foldNames: contents.FoldNames, version: contents.Version,
-		entries: make(map[classify.Table]*entry, len(contents.Relations)), functions: map[classify.Table]bool{},
+		database: contents.Database, sqlMode: contents.SQLMode, mariaDB: contents.MariaDB, foldNames: contents.FoldNames,
+		version: contents.Version, functions: map[classify.Table]bool{},
 	}
-	for _, relation := range contents.Relations {
-		c.entries[c.key(relation.Table)] = &entry{relation.Table, sync.OnceValue(func() *definition { return c.define(relation) })}
-		if c.fold(relation.Schema) == c.fold(c.database) {
-			c.home = append(c.home, relation.Table)
+	entries := map[classify.Table][]*Entry{}
+	for _, relation := range slices.SortedFunc(slices.Values(contents.Relations), func(a, b Relation) int { return a.Compare(b.Table) }) {
+		entry, table, database := c.Index(relation), c.key(relation.Table), c.key(classify.Table{Schema: relation.Schema})
+		if entries[database] == nil {
+			entries[classify.Table{}] = append(entries[classify.Table{}], c.Index(Relation{Table: database}))
 		}
+		entries[table], entries[database] = []*Entry{entry}, append(entries[database], entry)
 	}
-	slices.SortFunc(c.home, classify.Table.Compare)
+	c.source = func(table classify.Table, _ bool) []*Entry { return entries[table] }
 	for _, function := range contents.Functions {
 		function = classify.Table{Schema: strings.ToLower(function.Schema), Name: strings.ToLower(function.Name)}
 		c.functions[function] = true
@@ -88,11 +116,34 @@ func NewCatalog(contents Contents) *Catalog {
 	return c
 }
 
+// Index prepares a relation for a [Source].
+func (c *Catalog) Index(relation Relation) *Entry {
+	if relation.Details == nil {
+		relation.Details = &Details{}
+	}
+	entry := &Entry{Relation: relation, byName: make(map[string]int, len(relation.Columns))}
+	entry.definition = sync.OnceValue(func() *definition { return c.define(relation) })
+	for i, column := range relation.Columns {
+		entry.byName[strings.ToLower(column.Name)] = i
+		entry.accented = entry.accented || !ascii.Is(column.Name)
+	}
+	return entry
+}
+
+// Over returns a catalog of the same server whose relations are those of a source, which lets a
+// caller read only the ones that a text turns out to need.
+func (c *Catalog) Over(source Source) *Catalog {
+	over := *c
+	over.source = source
+	return &over
+}
+
+// define reads a view's definition. It looks at no other relation, since those can change without it.
 func (c *Catalog) define(relation Relation) *definition {
 	if !relation.View {
 		return &definition{opaque: !ownRowEngines[strings.ToLower(relation.Engine)]}
 	}
-	j := newJudge(relation.Definition, Session{Database: relation.Schema}, nil, c)
+	j := newJudge(relation.Definition, Session{Database: relation.Schema}, nil, c.Over(func(classify.Table, bool) []*Entry { return nil }))
 	j.view = &definition{}
 	ts, err := lex.Scan(j.sql, j.mode)
 	j.view.opaque = err != nil || len(ts) == 0 || j.query(ts) != nil
@@ -110,7 +161,7 @@ func (c *Catalog) Unknown(tables []classify.Table) (named, behind []string) {
 		switch entry := c.entry(table); {
 		case visited[table] || isSystem(table.Schema):
 		case entry != nil:
-			queue = append(queue, entry.definition().tables...)
+			queue = append(queue, entry.Sources()...)
 		case i < len(tables):
 			named = append(named, table.Schema)
 		default:
@@ -147,22 +198,36 @@ func (c *Catalog) key(table classify.Table) classify.Table {
 	return classify.Table{Schema: c.fold(table.Schema), Name: c.fold(table.Name)}
 }
 
-func (c *Catalog) entry(table classify.Table) *entry {
-	if c == nil {
+// entry returns nil for a system table, which is judged by its name.
+func (c *Catalog) entry(table classify.Table) *Entry {
+	if c == nil || table.Name == "" || table.Schema == "" || isSystem(table.Schema) {
 		return nil
 	}
-	return c.entries[c.key(table)]
+	if found := c.source(c.key(table), false); len(found) > 0 {
+		return found[0]
+	}
+	return nil
 }
 
-// canonical gives a table the one spelling by which it is judged and logged.
-func (c *Catalog) canonical(table classify.Table) classify.Table {
+// entries returns those of a database, or with no name one for each database.
+func (c *Catalog) entries(database string, advice bool) []*Entry {
+	if c == nil || advice && database == "" {
+		return nil
+	}
+	return c.source(classify.Table{Schema: c.fold(database)}, advice)
+}
+
+// spell folds a table's name as the server does.
+func (c *Catalog) spell(table classify.Table) classify.Table {
 	if ascii.Is(table.Schema) && strings.EqualFold(table.Schema, informationSchema) {
 		return classify.Table{Schema: informationSchema, Name: strings.ToLower(table.Name)}
 	}
-	if entry := c.entry(table); entry != nil {
-		return entry.table
-	}
 	return c.key(table)
+}
+
+// isStored reports whether there is a stored function of that name.
+func (c *Catalog) isStored(function classify.Table) bool {
+	return c.functions[classify.Table{Schema: strings.ToLower(function.Schema), Name: strings.ToLower(function.Name)}]
 }
 
 // hasFunction reports whether an ASCII name, called in a database, could reach a stored or loadable function.

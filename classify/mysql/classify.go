@@ -44,8 +44,23 @@ func Judge(sql string, session Session, policy *classify.Policy, catalog *Catalo
 			verdict.Statements, j = nil, other
 		}
 	}
-	verdict.Tables = slices.SortedFunc(maps.Keys(j.tables), classify.Table.Compare)
+	j.report(verdict)
 	return verdict, unreadNumbers(all)
+}
+
+// report fills in what the text reads.
+func (j *judge) report(verdict *classify.Verdict) {
+	sorted := func(tables []classify.Table) []classify.Table {
+		slices.SortFunc(tables, classify.Table.Compare)
+		return slices.Compact(tables)
+	}
+	verdict.Tables, verdict.Filtered, verdict.Behind = sorted(slices.Collect(maps.Keys(j.tables))), sorted(j.filtered), sorted(j.behind)
+	verdict.Columns = slices.SortedFunc(maps.Keys(j.columns), classify.Column.Compare)
+	for _, column := range verdict.Columns {
+		if j.columns[column] {
+			verdict.Masked = append(verdict.Masked, column)
+		}
+	}
 }
 
 // unreadNumbers yields the numbers of the statements that are queries. The rules see a query through
@@ -77,13 +92,19 @@ type judge struct {
 	// view, if not nil, collects the tables and functions that are met, and none is judged.
 	view *definition
 
-	tables map[classify.Table]bool
-	copied int // tokens handed to the parser so far
-	seen   seen
+	tables           map[classify.Table]bool
+	columns          map[classify.Column]bool // true if masked
+	filtered, behind []classify.Table
+	covers           map[classify.Table]*cover
+	unwrapping       edits // those that take the version comments out of the whole text
+	// The work so far: tokens handed to the parser, names matched with sources, and bytes written by the policy.
+	copied, lookups, spliced int
+	seen                     seen
 }
 
 // seen is what has been learnt about the statement in hand.
 type seen struct {
+	tokens                     tokens
 	catalogTables, otherTables bool
 	otherRows                  bool // something besides tables that can make rows or carry data
 	diagnostics                bool
@@ -93,10 +114,19 @@ type seen struct {
 	edits                      edits
 	changed                    bool  // see change
 	unplanned                  edits // what is sent but not explained
+
+	// These matter to a policy that hides columns or rows.
+	explains, analyzes, countsExamined bool
+	settings                           []string // those that the statement changes, for itself or for the session
+	covered                            bool     // the policy has edited the statement
+	// renamed holds the offsets of those edits, and respelt those of the columns that they would give another heading.
+	renamed, respelt []int
+	headed           map[int]bool // see noteHeading
+	rendered         map[entrySQL]string
 }
 
 func newJudge(sql string, session Session, policy *classify.Policy, catalog *Catalog) *judge {
-	j := &judge{sql: sql, session: session, policy: policy, catalog: catalog, home: session.Database, tables: map[classify.Table]bool{}}
+	j := &judge{sql: sql, session: session, policy: policy, catalog: catalog, home: session.Database, tables: map[classify.Table]bool{}, columns: map[classify.Column]bool{}}
 	if policy == nil {
 		j.policy = &classify.Policy{}
 	}
@@ -129,9 +159,8 @@ func (j *judge) message(all tokens, cuts []lex.Cut, err *lex.Error) ([]classify.
 	if err != nil {
 		return nil, j.refuseLexing(all, err)
 	}
-	var unwrapping edits
 	for _, cut := range cuts {
-		unwrapping = append(unwrapping, j.removal(cut.Start, cut.End))
+		j.unwrapping = append(j.unwrapping, j.removal(cut.Start, cut.End))
 	}
 	var statements []classify.Statement
 	var misplaced *classify.Refusal // held back, since what is wrong with a statement itself says more
@@ -139,7 +168,7 @@ func (j *judge) message(all tokens, cuts []lex.Cut, err *lex.Error) ([]classify.
 		if len(ts) == 0 {
 			continue
 		}
-		j.seen = seen{edits: unwrapping.over(ts)}
+		j.seen = seen{tokens: ts, edits: j.unwrapping.over(ts)}
 		j.seen.changed = len(j.seen.edits) > 0
 		statement, refusal := j.statement(ts)
 		switch {
@@ -161,6 +190,14 @@ func (j *judge) message(all tokens, cuts []lex.Cut, err *lex.Error) ([]classify.
 			if token.Kind == lex.Param {
 				statement.Params++
 			}
+		}
+		if j.needsSecondLook(&statement) {
+			if refusal := j.secondLook(&statement); refusal != nil {
+				return nil, refusal
+			}
+		}
+		if statement.Kind == classify.Set {
+			j.session.Changed += " " + strings.Join(j.seen.settings, " ")
 		}
 		statements = append(statements, statement)
 	}

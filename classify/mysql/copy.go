@@ -24,6 +24,7 @@ const (
 // keywords, literals or declared names; every expression is copied.
 type copier struct {
 	*judge
+	all     tokens
 	out     []byte
 	origins []origin
 	names   []lex.Token // by their numbers in the copy
@@ -32,9 +33,10 @@ type copier struct {
 	joins   int
 	// crowded is set if a WITH stands in parentheses as an operand of a query. MySQL then keeps only
 	// one of that query's WITH clauses, and takes the names of the others for tables.
-	crowded bool
-	aside   []tokens // expressions that have no place in the copy, to be judged by themselves
-	refusal *classify.Refusal
+	crowded  bool
+	aside    []tokens     // expressions that have no place in the copy, to be judged by themselves
+	searched map[int]bool // the offsets of the columns of MATCH
+	refusal  *classify.Refusal
 }
 
 // A place is what has been copied of the run in hand.

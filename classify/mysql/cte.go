@@ -57,15 +57,22 @@ func (w *walker) table(node *ast.TableName) *classify.Refusal {
 	reference := classify.Reference{Table: table, Start: name.Start, End: name.End}
 	if schema, qualified := w.token(node.Schema); qualified {
 		reference.Start = schema.Start
-		return w.checkTable(reference)
 	}
-	isMySQL := w.catalog.isMySQL()
-	certain, possible := w.ctes.find(table.Name, isMySQL)
-	// MariaDB can overlook a CTE in the ORDER BY of a UNION.
-	if certain && !w.crowded && (isMySQL || w.ordering == 0) || possible && !w.mayExist(table) {
+	var certain, possible bool
+	if isMySQL := w.catalog.isMySQL(); table.Schema == "" {
+		certain, possible = w.ctes.find(table.Name, isMySQL)
+		// MariaDB can overlook a CTE in the ORDER BY of a UNION.
+		certain = certain && !w.crowded && (isMySQL || w.ordering == 0)
+	}
+	if certain || possible && w.view == nil && !w.mayExist(table) {
+		w.addSource(table.Name, classify.Reference{}, false)
 		return nil
 	}
-	return w.checkTable(reference)
+	refusal := w.checkTable(reference)
+	if refusal == nil {
+		w.addSource(table.Name, reference, possible)
+	}
+	return refusal
 }
 
 // redefines reports whether a clause around the node has the name, with a definition in between.

@@ -86,6 +86,7 @@ func (j *judge) hint(name, arguments string) (settingKind, *classify.Refusal) {
 	if kind == 0 || kind > memory && !isTimeout {
 		return 0, classify.Refuse(classify.RuleSetting, "%s may not be set by a hint; remove the hint", excerpt(setting.Name))
 	}
+	j.seen.settings = append(j.seen.settings, setting.Name)
 	refusal := j.constantValue(kind, &setting)
 	if isTimeout {
 		j.askTimeout(setting)

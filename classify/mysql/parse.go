@@ -37,7 +37,7 @@ func (j *judge) expression(ts tokens) *classify.Refusal {
 
 func (j *judge) newCopier(ts tokens) *copier {
 	size := min(len(ts)+8, 1024)
-	return &copier{judge: j, from: ts[0], out: make([]byte, 0, 8*size), origins: make([]origin, 0, size)}
+	return &copier{judge: j, all: ts, from: ts[0], out: make([]byte, 0, 8*size), origins: make([]origin, 0, size)}
 }
 
 func (c *copier) judgeCopy() *classify.Refusal {
@@ -48,7 +48,7 @@ func (c *copier) judgeCopy() *classify.Refusal {
 	if err != nil {
 		return c.syntaxError(c.locate(err))
 	}
-	w := walker{judge: c.judge, names: c.names, crowded: c.crowded, selects: map[*ast.SelectStmt]bool{}}
+	w := walker{judge: c.judge, names: c.names, crowded: c.crowded, searched: c.searched, block: &block{}, selects: map[*ast.SelectStmt]bool{}}
 	if refusal := w.walkTree(tree); refusal != nil {
 		return refusal
 	}
@@ -61,6 +61,20 @@ func (c *copier) judgeCopy() *classify.Refusal {
 		if refusal := c.expression(expression); refusal != nil {
 			return refusal
 		}
+	}
+	if refusal := w.protect(c.all); refusal != nil {
+		return refusal
+	}
+	if c.view != nil {
+		c.view.uses = append(c.view.uses, w.uses...)
+	}
+	for _, offset := range w.aliased {
+		if c.policy.Protects() || c.policy.ScopedCatalog {
+			c.noteHeading(c.origin(offset).Start)
+		}
+	}
+	if len(c.seen.renamed)+len(c.seen.respelt) > 0 {
+		c.keepHeadings(c.all)
 	}
 	return nil
 }
@@ -98,7 +112,12 @@ func (c *copier) locate(err error) lex.Token {
 	if !found {
 		length = len(c.out)
 	}
-	i := sort.Search(len(c.origins), func(i int) bool { return c.origins[i].copy >= len(c.out)-length })
+	return c.origin(len(c.out) - length)
+}
+
+// origin returns the client's token for the first piece of the copy from an offset on.
+func (c *copier) origin(offset int) lex.Token {
+	i := sort.Search(len(c.origins), func(i int) bool { return c.origins[i].copy >= offset })
 	if i == len(c.origins) {
 		return lex.Token{}
 	}

@@ -31,6 +31,10 @@ func (j *judge) plan(ts tokens) string {
 	for _, edit := range j.seen.unplanned.over(ts) {
 		changes.add(edit)
 	}
+	// A whole statement is left for CostQuery to edit, so that its verdict can serve texts with other numbers.
+	if len(ts) == len(j.seen.tokens) && !j.seen.changed && len(standIns)+len(j.seen.unplanned) == 0 {
+		return j.text(ts...)
+	}
 	return changes.apply(j.sql, ts)
 }
 

@@ -21,6 +21,9 @@ type Session struct {
 	// Alias, if not empty, is the name that the gateway's configuration gives the database.
 	// USE Alias yields a Use of the upstream's own name.
 	Alias string
+	// Changed names the system variables that the client has set, with spaces between them. It can leave
+	// out the ones above. A table is refused while one is set that could change its mask or filter.
+	Changed string
 }
 
 // CheckSession returns a refusal unless the session's sql_mode and character set are ones under

@@ -166,6 +166,7 @@ func (j *judge) settingName(a *assignment, ts *tokens) *classify.Refusal {
 	if a.kind = j.kindOf(a.setting.Name); a.kind == 0 {
 		return j.refuseSetting(first, a.setting.Name)
 	}
+	j.seen.settings = append(j.seen.settings, a.setting.Name)
 	if a.kind == isolation {
 		// The servers take @@transaction_isolation with no scope for the next transaction only.
 		a.setting.Name, a.setting.Local = Isolation, marked && scope == ""

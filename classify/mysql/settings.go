@@ -25,6 +25,7 @@ func (j *judge) settingValue(a *assignment) *classify.Refusal {
 	constant := len(a.value) == 1 && (isNameOrString(first) || first.Kind == lex.Number)
 	if constant && first.Key == "DEFAULT" {
 		setting.Reset = true
+		j.forget(setting.Name)
 		return nil
 	}
 	if constant {
@@ -53,6 +54,13 @@ func (j *judge) settingValue(a *assignment) *classify.Refusal {
 		setting.Variable = "@`selectgate " + setting.Name + "`"
 	}
 	return nil
+}
+
+// forget notes that a setting is back at the server's own value.
+func (j *judge) forget(name string) {
+	if last := len(j.seen.settings) - 1; last >= 0 && j.seen.settings[last] == name {
+		j.seen.settings = j.seen.settings[:last]
+	}
 }
 
 func isVariable(ts tokens) bool {

@@ -2,6 +2,7 @@ package mysql
 
 import (
 	"math"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -62,7 +63,7 @@ func (j *judge) show(statement *classify.Statement, ts tokens) *classify.Refusal
 		if form.tail == showMessages {
 			return j.showConditions(words, ts)
 		}
-		return j.showTail(statement, form.tail, ts)
+		return j.showTail(statement, subject{form: form.words}, form.tail, ts)
 	}
 	if len(ts) == 0 {
 		return j.syntaxError(lex.Token{})
@@ -70,21 +71,23 @@ func (j *judge) show(statement *classify.Statement, ts tokens) *classify.Refusal
 	return j.refuse(ts[0], classify.RuleStatement, "SHOW %s is not allowed; you may show databases, tables, columns, indexes, definitions, variables, status, warnings and your own grants", excerpt(j.value(ts[0])))
 }
 
-func (j *judge) showTail(statement *classify.Statement, tail showTail, ts tokens) *classify.Refusal {
+func (j *judge) showTail(statement *classify.Statement, of subject, tail showTail, ts tokens) *classify.Refusal {
 	var refusal *classify.Refusal
 	switch tail {
 	case showFilter:
 	case showListing:
 		if ts.takeAny("FROM", "IN") {
-			refusal = j.shownDatabase(&ts)
+			of.table.Schema, refusal = j.shownDatabase(&ts)
 		}
 	case showOfTable:
 		if !ts.takeAny("FROM", "IN") {
 			return j.syntaxError(ts.at(0))
 		}
-		refusal = j.shownTable(&ts)
+		of.table, refusal = j.shownTable(&ts)
 	case showTable:
-		refusal = j.shownTable(&ts)
+		if of.table, refusal = j.shownTable(&ts); refusal == nil && of.form == "CREATE TABLE" {
+			refusal = j.scopeCreateTable(of.table)
+		}
 	case showObject:
 		var object classify.Table
 		if object, refusal = j.qualifiedName(&ts); refusal == nil && object.Schema != "" {
@@ -92,7 +95,7 @@ func (j *judge) showTail(statement *classify.Statement, tail showTail, ts tokens
 		}
 	case showDatabase:
 		ts.take("IF", "NOT", "EXISTS")
-		refusal = j.shownDatabase(&ts)
+		_, refusal = j.shownDatabase(&ts)
 	case showGrants:
 		statement.Grants = true
 		if ts.take("FOR", "CURRENT_USER") {
@@ -107,9 +110,19 @@ func (j *judge) showTail(statement *classify.Statement, tail showTail, ts tokens
 		return refusal
 	case tail > showOfTable:
 		return j.end(ts)
-	default:
-		return j.showFilter(statement, ts)
+	case of.form == "STATUS" && len(j.policy.Filters) > 0 && !j.asksOnlyAboutTheServer(ts):
+		return classify.Refuse(classify.RuleStatement, "SHOW STATUS has counters that take in hidden rows; you may ask for those LIKE 'Ssl%%', 'Threads%%' or 'Uptime%%'")
 	}
+	if refusal := j.showFilter(statement, ts); refusal != nil {
+		return refusal
+	}
+	return j.scopeShow(of, ts)
+}
+
+var serverStatus = regexp.MustCompile(`(?i)^(ssl|threads|uptime)`)
+
+func (j *judge) asksOnlyAboutTheServer(filter tokens) bool {
+	return len(filter) == 2 && filter[0].Key == "LIKE" && filter[1].Kind == lex.String && serverStatus.MatchString(j.value(filter[1]))
 }
 
 // showConditions judges what follows the words of SHOW WARNINGS or its like.
@@ -141,28 +154,28 @@ func (j *judge) showConditions(words []string, ts tokens) *classify.Refusal {
 	return nil
 }
 
-func (j *judge) shownDatabase(ts *tokens) *classify.Refusal {
+func (j *judge) shownDatabase(ts *tokens) (string, *classify.Refusal) {
 	name, ok := ts.takeName()
 	if !ok {
-		return j.syntaxError(name)
+		return "", j.syntaxError(name)
 	}
-	return j.checkDatabase(j.value(name))
+	return j.value(name), j.checkDatabase(j.value(name))
 }
 
-func (j *judge) shownTable(ts *tokens) *classify.Refusal {
-	table, refusal := j.reference(ts)
+func (j *judge) shownTable(ts *tokens) (classify.Table, *classify.Refusal) {
+	reference, refusal := j.reference(ts)
 	if refusal != nil {
-		return refusal
+		return reference.Table, refusal
 	}
 	// A database after the table wins over one in front of it.
 	if ts.takeAny("FROM", "IN") {
 		name, ok := ts.takeName()
 		if !ok {
-			return j.syntaxError(name)
+			return reference.Table, j.syntaxError(name)
 		}
-		table.Table.Schema = j.value(name)
+		reference.Table.Schema = j.value(name)
 	}
-	return j.describe(table)
+	return reference.Table, j.describe(reference)
 }
 
 // describe judges a table whose definition, not its rows, is read.

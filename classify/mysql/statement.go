@@ -1,6 +1,7 @@
 package mysql
 
 import (
+	"cmp"
 	"strconv"
 
 	"github.com/selectgate/selectgate/classify"
@@ -110,6 +111,7 @@ func (j *judge) explain(statement *classify.Statement, ts tokens) *classify.Refu
 	}
 	switch word := ts.at(0).Key; {
 	case queryWords[word]:
+		j.seen.explains, j.seen.analyzes = true, runs
 		refusal := j.query(ts)
 		if runs {
 			statement.Plan = j.plan(ts)
@@ -124,11 +126,11 @@ func (j *judge) explain(statement *classify.Statement, ts tokens) *classify.Refu
 	if refusal != nil {
 		return refusal
 	}
-	ts.takeIf(isNameOrString) // a column, or a pattern of them
-	if refusal := j.end(ts); refusal != nil {
+	pattern, _ := ts.takeIf(isNameOrString) // a column, or a pattern of them
+	if refusal := cmp.Or(j.end(ts), j.describe(table)); refusal != nil {
 		return refusal
 	}
-	return j.describe(table)
+	return j.scopeDescribe(table, pattern)
 }
 
 // reference consumes the name of a table.

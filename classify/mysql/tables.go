@@ -43,10 +43,24 @@ func isOpen(table classify.Table) bool {
 	return openTables[table.Schema][strings.ToLower(table.Name)]
 }
 
-// resolve spells a table as the server stores it.
-func (j *judge) resolve(table classify.Table) classify.Table {
+// qualify gives a table its database.
+func (j *judge) qualify(table classify.Table) classify.Table {
 	table.Schema = cmp.Or(table.Schema, j.session.Database, j.home)
-	return j.catalog.canonical(table)
+	return j.catalog.spell(table)
+}
+
+// resolve gives a table the one spelling by which it is judged and logged. It looks up no table that is out of reach.
+func (j *judge) resolve(table classify.Table) classify.Table {
+	if table = j.qualify(table); j.view != nil || j.isReachable(table) {
+		if entry := j.catalog.entry(table); entry != nil {
+			return entry.Table
+		}
+	}
+	return table
+}
+
+func (j *judge) isReachable(table classify.Table) bool {
+	return j.isHome(table.Schema) || isOpen(table) || j.reaches(table)
 }
 
 // mayExist reports whether a name that could mean a CTE must also be judged as a table.
@@ -55,15 +69,17 @@ func (j *judge) mayExist(table classify.Table) bool {
 	if denied := scope.Denied(j.policy, table); denied || j.catalog == nil {
 		return denied || isSystem(table.Schema)
 	}
-	return j.catalog.entry(table) != nil || !j.isHome(table.Schema) || j.catalog.foldNames && !ascii.Is(table.Name)
+	return !j.isHome(table.Schema) || j.catalog.entry(table) != nil || j.catalog.foldNames && !ascii.Is(table.Name)
 }
 
 func (j *judge) checkTable(reference classify.Reference) *classify.Refusal {
-	table := j.resolve(reference.Table)
 	if j.view != nil {
-		j.view.tables = append(j.view.tables, table)
 		return nil
 	}
+	if table := j.qualify(reference.Table); len(table.Schema)+len(table.Name) > maxNameBytes {
+		return classify.Refuse(classify.RuleParse, "the name %s is too long for a table; correct it", excerpt(table.String()))
+	}
+	table := j.resolve(reference.Table)
 	reference.Table = table
 	j.seen.references = append(j.seen.references, reference)
 	j.seen.catalogTables = j.seen.catalogTables || isOpen(table)
@@ -71,22 +87,20 @@ func (j *judge) checkTable(reference classify.Reference) *classify.Refusal {
 	if j.tables[table] {
 		return nil
 	}
-	if len(table.Schema)+len(table.Name) > maxNameBytes {
-		return classify.Refuse(classify.RuleParse, "the name %s is too long for a table; correct it", excerpt(table.String()))
-	}
 	j.tables[table] = true
 	switch {
 	case strings.HasPrefix(table.Name, rawFileName) || strings.HasPrefix(table.Schema, rawFileName):
 		return classify.Refuse(classify.RuleTable, "%s names a table by its file; use the table's own name", excerpt(table.String()))
-	case j.isHome(table.Schema) || isOpen(table) || j.reaches(table):
-		relations := newRelations(j)
-		return scope.Check(j.policy, relations.get(table), relations.others)
+	case j.isReachable(table):
+		relation := j.relations().get(table)
+		j.behind = append(j.behind, scope.Behind(relation)...)
+		return scope.Check(j.policy, relation, j.suggestions)
 	case isSystem(table.Schema):
 		return classify.Refuse(classify.RuleTable, "%s can hold %s, and is closed unless tables.allow names it with its database; %s",
-			excerpt(table.String()), systemDatabases[strings.ToLower(table.Schema)], scope.Suggest(j.policy, table, newRelations(j).others))
+			excerpt(table.String()), systemDatabases[strings.ToLower(table.Schema)], scope.Suggest(j.policy, table, j.suggestions))
 	default:
 		return classify.Refuse(classify.RuleTable, "%s is in another database, outside this agent's table scope; %s",
-			excerpt(table.String()), scope.Suggest(j.policy, table, newRelations(j).others))
+			excerpt(table.String()), scope.Suggest(j.policy, table, j.suggestions))
 	}
 }
 
@@ -134,54 +148,4 @@ func (j *judge) checkDatabase(name string) *classify.Refusal {
 	}
 	return classify.Refuse(classify.RuleDatabase, "the database %s is outside this agent's scope; use %s or information_schema",
 		excerpt(name), cmp.Or(j.home, "the configured database"))
-}
-
-// relations builds what scope judges from the catalog, each relation once.
-type relations struct {
-	*judge
-	built map[classify.Table]*scope.Relation
-}
-
-func newRelations(j *judge) relations { return relations{j, map[classify.Table]*scope.Relation{}} }
-
-func (r relations) get(table classify.Table) *scope.Relation {
-	table = r.catalog.canonical(table)
-	if relation := r.built[table]; relation != nil {
-		return relation
-	}
-	relation := &scope.Relation{Table: table}
-	r.built[table] = relation
-	switch entry := r.catalog.entry(table); {
-	case isOpen(table):
-		relation.System = true
-	case isSystem(table.Schema):
-		relation.System, relation.Holds = true, systemDatabases[strings.ToLower(table.Schema)]
-	case entry == nil:
-		// The server's idea of lower case may lead it to a table that ours did not find.
-		relation.Opaque = r.catalog != nil && r.catalog.foldNames && !ascii.Is(table.String())
-	default:
-		definition := entry.definition()
-		relation.Opaque = definition.opaque || slices.ContainsFunc(definition.functions, func(f classify.Table) bool {
-			return !r.allowsFunction(f.Schema, f.Name)
-		})
-		for _, source := range definition.tables {
-			read := r.get(source)
-			// A source that the login cannot see may itself be a view of anything.
-			relation.Opaque = relation.Opaque || !read.System && r.catalog.entry(read.Table) == nil
-			relation.Reads = append(relation.Reads, read)
-		}
-	}
-	return relation
-}
-
-// others yields the configured database's relations, for suggestions.
-func (r relations) others(yield func(*scope.Relation) bool) {
-	if r.catalog == nil {
-		return
-	}
-	for _, table := range r.catalog.home {
-		if !yield(r.get(table)) {
-			return
-		}
-	}
 }

@@ -2,6 +2,7 @@ package mysql
 
 import (
 	"iter"
+	"sort"
 
 	"github.com/selectgate/selectgate/classify/mysql/internal/lex"
 )
@@ -42,6 +43,11 @@ func (ts tokens) index(keys ...string) int {
 		i = ts.after(i)
 	}
 	return i
+}
+
+// find returns the index of the first token that starts at an offset or later.
+func (ts tokens) find(offset int) int {
+	return sort.Search(len(ts), func(i int) bool { return ts[i].Start >= offset })
 }
 
 // split yields the runs between the separators that stand outside brackets.

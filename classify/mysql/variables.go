@@ -85,8 +85,9 @@ var settings = byName(map[settingKind]string{
 var guards = setOf(`completion_type resultset_metadata idle_transaction_timeout idle_readonly_transaction_timeout
 	pseudo_thread_id pseudo_slave_mode pseudo_replica_mode gtid_next password role`)
 
-func byName(lists map[settingKind]string) map[string]settingKind {
-	kinds := map[string]settingKind{}
+// byName turns lists of names, with spaces between them, into a map from each name to its list's key.
+func byName[K comparable](lists map[K]string) map[string]K {
+	kinds := map[string]K{}
 	for kind, names := range lists {
 		for name := range strings.FieldsSeq(names) {
 			kinds[name] = kind

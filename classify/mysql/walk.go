@@ -79,6 +79,14 @@ type walker struct {
 	selects  map[*ast.SelectStmt]bool
 	// Together these two can make any number of rows out of constants.
 	tableless, union bool
+
+	block    *block
+	alias    string    // of the table that comes next
+	tables   []*source // those that are not derived
+	uses     []use
+	aliased  []int        // where the items of select lists that have an alias start in the copy
+	searched map[int]bool // see copier
+	narrowed int
 }
 
 // token returns the client's token for a name in the tree. There is none for a keyword that the parser took for a name.
@@ -130,13 +138,17 @@ func (w *walker) node(value reflect.Value) *classify.Refusal {
 		return classify.Refuse(classify.RuleStatement, "the query uses syntax that is not allowed (%s); write it as a plain SELECT", value.Type().Name())
 	}
 	var refusal *classify.Refusal
-	switch node := value.Addr().Interface().(type) {
-	case *ast.SelectStmt:
+	pointer := value.Addr().Interface()
+	if node, is := pointer.(*ast.SelectStmt); is {
 		w.selects[node] = true
 		w.tableless = w.tableless || node.From == nil
 		if node.With != nil {
 			return w.with(node)
 		}
+	}
+	around, clause := w.enter(pointer)
+	defer func() { w.block, around.clause = around, clause }()
+	switch node := pointer.(type) {
 	case *ast.OrderByClause:
 		w.ordering++
 		defer func() { w.ordering-- }()

@@ -26,7 +26,7 @@ func TestTreeIsJudgedWithoutTheLexersHelp(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		w := walker{judge: newJudge("t", shop, nil, nil), names: tokens{{Kind: lex.Word, End: 1}}, selects: map[*ast.SelectStmt]bool{}}
+		w := walker{judge: newJudge("t", shop, nil, nil), names: tokens{{Kind: lex.Word, End: 1}}, block: &block{}, selects: map[*ast.SelectStmt]bool{}}
 		var got classify.Rule
 		if refusal := w.walkTree(tree); refusal != nil {
 			got = refusal.Rule

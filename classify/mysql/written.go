@@ -36,7 +36,7 @@ func (j *judge) noteWritten(ts tokens) {
 		case expected && ts[0].IsName():
 			expected = false
 			if table, refusal := j.qualifiedName(&ts); refusal == nil && len(table.String()) <= maxNameBytes && !ctes[table.String()] {
-				j.tables[j.resolve(table)] = true
+				j.tables[j.qualify(table)] = true
 			}
 			continue
 		case ts[0].IsName() && ts[1:].startsWith("AS", "("):
