@@ -1,16 +1,17 @@
 // Package catalog judges MySQL statements against what the server holds now.
 //
-// It keeps a snapshot of the server's tables, views and functions, and the verdicts made under that
-// snapshot. No verdict rests on a snapshot whose reading began more than maxAge before the call, and
-// none allows a table that is missing from the snapshot unless the reading began after the call.
-// If the catalog cannot be read, nothing is allowed. No client text is ever sent to the server from here.
+// It keeps facts about the relations that calls have named or reached, and the verdicts that rest on
+// them. A call waits only for the facts that its own verdict needs. No verdict rests on a fact whose
+// reading began more than maxAge before the call, and none allows a table that was not found unless
+// the reading began after the call. If the catalog cannot be read, nothing is allowed. Of a client's
+// text only the names of tables are sent to the server from here, in hexadecimal.
 package catalog
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
+	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -20,18 +21,16 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/mysql"
-	"github.com/selectgate/selectgate/internal/upstream"
+	"github.com/selectgate/selectgate/internal/upstream/verdicts"
 )
 
 const (
 	// maxAge leaves a second to spare of the five within which a redefinition must be noticed.
-	maxAge = 4 * time.Second
-	// From refreshAge on, a call starts a reading and does not wait for it.
-	refreshAge  = 2 * time.Second
+	maxAge      = 4 * time.Second
 	readTimeout = 30 * time.Second
-	// maxReadings bounds the chain of views, each in a further database, that one call follows.
-	maxReadings = 8
-	// Texts from largeText bytes on are not cached.
+	// maxRounds bounds how often one call finds that it needs further facts.
+	maxRounds = 32
+	// Texts from largeText bytes on are judged one at a time, since each can take 100 MB, and are not cached.
 	largeText = 64 << 10
 )
 
@@ -39,175 +38,134 @@ var errClosed = errors.New("the catalog is closed")
 
 // A Catalog serves all sessions of one database. It is safe for concurrent use.
 type Catalog struct {
-	current atomic.Pointer[snapshot]
-	// reading is a lock that can be waited for with a context. Its holder owns reader.
-	reading chan struct{}
-	reader  reader
+	database string
+	current  atomic.Pointer[server]
+	// quick reads single relations and stays connected. bulk reads whole databases, which can take seconds.
+	quick, bulk *reader
+	large       chan struct{}
 
-	life       context.Context // ends at Close, and any reading with it
-	end        context.CancelFunc
-	closeOnce  sync.Once
-	background atomic.Bool // a reading that nobody waits for is under way
+	started  time.Time
+	lastCall atomic.Int64 // a moment
+	keeping  atomic.Bool  // keepFresh is running
+	advising atomic.Bool  // a reading for advice is under way
+
+	life context.Context // ends at Close, and any reading with it
+	end  context.CancelFunc
 }
 
-// A snapshot is one reading. Readings that found the same contents share catalog and verdicts.
-type snapshot struct {
-	began     time.Time
-	databases []string // those whose tables were asked for
-	contents  mysql.Contents
-	catalog   *mysql.Catalog
-	verdicts  *cache
+// A moment is the time since the catalog was made, on the monotonic clock.
+type moment = int64
+
+func (c *Catalog) now() moment { return int64(time.Since(c.started)) }
+
+type question = verdicts.Question[mysql.Session]
+
+// A server holds all that was learnt while the server's version, settings and functions stayed the same.
+type server struct {
+	contents mysql.Contents // with no relations
+	catalog  *mysql.Catalog
+	read     atomic.Int64 // the moment when the latest reading of contents began
+	facts    sync.Map     // of subject to *fact
+	verdicts *verdicts.Cache[mysql.Session, []ground]
 }
 
 // New returns the catalog of the configured upstream database. It calls connect at first use and
-// after a failure, and keeps that one connection, whose session settings it changes, until Close.
+// after a failure, and changes the session settings of the connections that it gets.
 func New(database string, connect func(context.Context) (*client.Conn, error)) *Catalog {
-	c := &Catalog{reading: make(chan struct{}, 1), reader: reader{database: database, connect: connect}}
+	c := &Catalog{database: database, large: make(chan struct{}, 1), started: time.Now()}
 	c.life, c.end = context.WithCancel(context.Background())
+	c.quick, c.bulk = newReader(c.life, connect), newReader(c.life, connect)
 	return c
 }
 
-// Close ends the connection. Later calls to Classify fail.
+// Close ends the connections. Later calls to Classify fail.
 func (c *Catalog) Close() {
-	c.closeOnce.Do(func() {
-		c.end()
-		c.reading <- struct{}{}
-		c.reader.disconnect()
-		c.current.Store(nil)
-		<-c.reading
-	})
+	c.end()
+	c.quick.hangUp()
+	c.bulk.hangUp()
+	c.current.Store(nil)
 }
 
 // Classify returns the verdict on sql, which the caller must not change. An error means that the
 // catalog could not be read, and nothing may run.
 func (c *Catalog) Classify(ctx context.Context, sql string, session mysql.Session, policy *classify.Policy) (*classify.Verdict, error) {
-	called := time.Now()
-	s, err := c.recent(ctx, called)
-	var needed []string
-	for readings := 0; err == nil; readings++ {
-		var verdict *classify.Verdict
-		var found unknown
-		if verdict, found, err = c.judge(ctx, s, question{SQL: sql, Session: session, Policy: policy}); err != nil {
-			break
+	q, called, advised := question{SQL: sql, Session: session, Policy: policy}, c.called(), false
+	for range maxRounds {
+		s, err := c.server(ctx, called-int64(maxAge))
+		if err != nil {
+			return nil, fmt.Errorf("reading the catalog: %w", err)
 		}
-		// A name may be new. What lies behind a view is as old as the view, and only needs its database read.
-		earliest := s.began
-		if len(found.named) > 0 {
-			earliest = called
+		verdict, grounds, err := c.judge(ctx, s, q)
+		if err != nil {
+			return nil, err
 		}
-		if s.covers(earliest, found.named) && s.covers(earliest, found.behind) {
+		stale, advice := outdated(grounds, called)
+		switch {
+		case len(stale) > 0:
+			if err := c.learn(ctx, s, stale, called); err != nil {
+				return nil, fmt.Errorf("reading the catalog: %w", err)
+			}
+		case advice != nil && !advised && c.advise(ctx, s, advice):
+			advised = true
+		default:
 			return verdict, nil
 		}
-		if readings == maxReadings {
-			return nil, errors.New("reading the catalog: views lead through too many databases")
-		}
-		needed = union(needed, found.named, found.behind)
-		s, err = c.since(ctx, earliest, needed)
 	}
-	return nil, fmt.Errorf("reading the catalog: %w", err)
+	return nil, errors.New("reading the catalog: the tables change faster than they can be read")
 }
 
-func (c *Catalog) judge(ctx context.Context, s *snapshot, q question) (*classify.Verdict, unknown, error) {
+// judge returns a verdict with the facts that it rests on. Those that were missing have a nil fact.
+func (c *Catalog) judge(ctx context.Context, s *server, q question) (*classify.Verdict, []ground, error) {
 	large := len(q.SQL) >= largeText
-	if !large {
-		if verdict, found := s.verdicts.Get(q); verdict != nil {
-			return verdict, found, nil
+	if large {
+		select {
+		case c.large <- struct{}{}:
+			defer func() { <-c.large }()
+		case <-ctx.Done():
+			return nil, nil, context.Cause(ctx)
 		}
+	} else if verdict, grounds := s.verdicts.Get(q); verdict != nil && !slices.ContainsFunc(grounds, ground.isGone) {
+		return verdict, grounds, nil
 	}
-	var verdict *classify.Verdict
-	var unread iter.Seq[int]
-	if err := upstream.Parse(ctx, len(q.SQL), func() { verdict, unread = mysql.Judge(q.SQL, q.Session, q.Policy, s.catalog) }); err != nil {
-		return nil, unknown{}, err
+	var grounds []ground
+	verdict, unread := mysql.Judge(q.SQL, q.Session, q.Policy, s.view(q.Policy, &grounds))
+	for i, g := range grounds {
+		// A name that is allowed although it was not found may be new.
+		grounds[i].mayBeNew = verdict.Refusal == nil && g.fact != nil && len(g.fact.entries) == 0 && slices.Contains(verdict.Tables, g.table)
 	}
-	named, behind := s.catalog.Unknown(verdict.Tables)
-	found := unknown{behind: union(behind)}
-	if verdict.Refusal == nil {
-		found.named = union(named)
+	if !large && !slices.ContainsFunc(grounds, ground.isGone) {
+		s.verdicts.Put(q, verdict, unread, grounds)
 	}
-	if !large {
-		s.verdicts.Put(q, verdict, unread, found)
-	}
-	return verdict, found, nil
+	return verdict, grounds, nil
 }
 
-// recent returns a snapshot that is young enough for a call.
-func (c *Catalog) recent(ctx context.Context, called time.Time) (*snapshot, error) {
-	s := c.current.Load()
-	if !s.covers(called.Add(-maxAge), nil) {
-		return c.since(ctx, called.Add(-maxAge), nil)
-	}
-	if called.Sub(s.began) > refreshAge && c.background.CompareAndSwap(false, true) {
-		go func() {
-			defer c.background.Store(false)
-			_, _ = c.since(c.life, called, nil) // if this fails, the call that finds the snapshot too old reports why
-		}()
-	}
-	return s, nil
-}
-
-// since returns a snapshot of at least these databases that was begun no earlier than a given time.
+// server returns what is known of the server, from a reading that began no earlier than a given moment.
 // Callers that wait together share one reading.
-func (c *Catalog) since(ctx context.Context, earliest time.Time, databases []string) (*snapshot, error) {
-	select {
-	case c.reading <- struct{}{}:
-		defer func() { <-c.reading }()
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
+func (c *Catalog) server(ctx context.Context, earliest moment) (s *server, err error) {
+	isFresh := func() bool {
+		s = c.current.Load()
+		return s != nil && s.read.Load() >= earliest
 	}
-	if c.life.Err() != nil {
-		return nil, errClosed
+	if isFresh() {
+		return s, nil
 	}
-	last := c.current.Load()
-	if last.covers(earliest, databases) {
-		return last, nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
-	defer cancel()
-	defer context.AfterFunc(c.life, cancel)()
-
-	next := &snapshot{began: time.Now(), databases: union(last.inhabited(), []string{c.reader.database}, databases)}
-	var err error
-	if next.contents, err = c.reader.read(ctx, next.databases); err != nil {
-		return nil, err
-	}
-	if last != nil && sameContents(last.contents, next.contents) {
-		next.contents, next.catalog, next.verdicts = last.contents, last.catalog, last.verdicts
-	} else {
-		next.catalog, next.verdicts = mysql.NewCatalog(next.contents), newCache()
-	}
-	c.current.Store(next)
-	return next, nil
-}
-
-func (s *snapshot) covers(earliest time.Time, databases []string) bool {
-	return s != nil && !s.began.Before(earliest) && !slices.ContainsFunc(databases, func(name string) bool {
-		_, found := slices.BinarySearch(s.databases, name)
-		return !found
-	})
-}
-
-// inhabited returns the databases in which tables were found, so that mistyped names do not pile up.
-func (s *snapshot) inhabited() []string {
-	if s == nil {
-		return nil
-	}
-	var names []string
-	for _, relation := range s.contents.Relations {
-		if len(names) == 0 || names[len(names)-1] != relation.Schema {
-			names = append(names, relation.Schema)
+	err = c.quick.use(ctx, func(conn *conn) error {
+		if isFresh() {
+			return nil
 		}
-	}
-	return names
+		began := c.now()
+		contents, err := conn.contents(c.database)
+		if err != nil {
+			return err
+		}
+		if s == nil || !reflect.DeepEqual(s.contents, contents) {
+			s = &server{contents: contents, catalog: mysql.NewCatalog(contents), verdicts: verdicts.New[mysql.Session, []ground](sessionBytes)}
+		}
+		s.read.Store(began)
+		c.current.Store(s)
+		return nil
+	})
+	return s, err
 }
 
-func sameContents(a, b mysql.Contents) bool {
-	return a.MariaDB == b.MariaDB && a.Version == b.Version && a.FoldNames == b.FoldNames &&
-		slices.Equal(a.Relations, b.Relations) && slices.Equal(a.Functions, b.Functions)
-}
-
-// union returns the names in the lists, sorted and without repeats.
-func union(lists ...[]string) []string {
-	names := slices.Concat(lists...)
-	slices.Sort(names)
-	return slices.Clone(slices.Compact(names))
-}
+func sessionBytes(s mysql.Session) int { return len(s.Database) + len(s.SQLMode) + len(s.Changed) }

@@ -56,7 +56,7 @@ func scoped(t *testing.T, allow, deny string) *classify.Policy {
 func expect(t *testing.T, c *Catalog, policy *classify.Policy, want classify.Rule, texts ...string) {
 	t.Helper()
 	for _, text := range texts {
-		verdict, err := c.Classify(t.Context(), text, mysql.Session{Database: c.reader.database}, policy)
+		verdict, err := c.Classify(t.Context(), text, mysql.Session{Database: c.database}, policy)
 		if err != nil {
 			t.Fatalf("%s: %v", text, err)
 		}
@@ -66,13 +66,16 @@ func expect(t *testing.T, c *Catalog, policy *classify.Policy, want classify.Rul
 	}
 }
 
-// age moves the current snapshot into the past.
+// age moves all that the catalog has read into the past.
 func age(c *Catalog, by time.Duration) {
-	c.reading <- struct{}{}
-	defer func() { <-c.reading }()
-	older := *c.current.Load()
-	older.began = older.began.Add(-by)
-	c.current.Store(&older)
+	c.quick.turn <- struct{}{}
+	defer func() { <-c.quick.turn }()
+	s := c.current.Load()
+	s.read.Add(-int64(by))
+	s.facts.Range(func(_, f any) bool {
+		f.(*fact).read.Add(-int64(by))
+		return true
+	})
 }
 
 func TestViewsAreFollowedAndChangesNoticed(t *testing.T) {
@@ -139,9 +142,9 @@ func TestOutageFailsClosedAndEnds(t *testing.T) {
 		return login(server, server.User, server.Password)(ctx)
 	})
 	sever := func() {
-		c.reading <- struct{}{}
-		dbtest.Exec(t, server, "", fmt.Sprint("KILL ", c.reader.conn.GetConnectionID()))
-		<-c.reading
+		c.quick.turn <- struct{}{}
+		dbtest.Exec(t, server, "", fmt.Sprint("KILL ", c.quick.conn.GetConnectionID()))
+		<-c.quick.turn
 		age(c, time.Minute)
 	}
 	expect(t, c, nil, "", "SELECT 1")
@@ -165,7 +168,7 @@ func TestOutageFailsClosedAndEnds(t *testing.T) {
 func TestCachedVerdictEqualsTheUncached(t *testing.T) {
 	c := open(t, dbtest.Newest(t, classify.MySQL), "cached")
 	expect(t, c, nil, "", "SELECT 1")
-	catalog := c.current.Load().catalog
+	expect(t, c, scoped(t, "", "secrets"), classify.RuleTable, "TABLE secrets") // which reads the tables to suggest
 	texts := []string{"TABLE secrets", "TABLE secrets_view", "TABLE engines", "TABLE missing", `SELECT 'a\', sleep(1) -- '`, `SELECT 1 "a\", sleep(1) -- "`,
 		"SELECT 1 \xe9", "SELECT 1; SELECT 2", "SELECT sum (1)", "SELECT slow_fn()", "USE store", "BEGIN", "SET autocommit = 0", "SET autocommit = 1",
 		"TABLE secrets LIMIT 1", "TABLE secrets LIMIT 2"}
@@ -180,7 +183,7 @@ func TestCachedVerdictEqualsTheUncached(t *testing.T) {
 				session := mysql.Session{Database: pick("cached", "information_schema"), SQLMode: pick("", "ANSI", "NO_BACKSLASH_ESCAPES"),
 					Charset: pick("utf8mb4", "latin1"), MultiStatements: r.IntN(2) == 0, Alias: pick("", "store")}
 				got, err := c.Classify(t.Context(), text, session, policy)
-				if want := mysql.Classify(text, session, policy, catalog); err != nil || !reflect.DeepEqual(got, want) {
+				if want := mysql.Classify(text, session, policy, c.current.Load().view(policy, new([]ground))); err != nil || !reflect.DeepEqual(got, want) {
 					t.Errorf("%q under %+v: got %+v, %v, want %+v", text, session, got, err, want)
 					return
 				}
@@ -194,4 +197,76 @@ func TestCachedVerdictEqualsTheUncached(t *testing.T) {
 	if again, _ := c.Classify(t.Context(), "TABLE orders", mysql.Session{}, nil); again != first {
 		t.Error("a reading that found no change emptied the cache")
 	}
+}
+
+func TestLockedTableDelaysOnlyTheCallsThatNameIt(t *testing.T) {
+	server := dbtest.On(t, testdb.MariaDB)
+	c, policy := open(t, server, "busy"), scoped(t, "", "secrets")
+	expect(t, c, policy, "", "TABLE orders", "TABLE growing")
+
+	db := dbtest.Open(t, server, "busy")
+	holder, err := db.Conn(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer holder.Close()
+	if _, err := holder.ExecContext(t.Context(), "DO GET_LOCK('busy', 0)"); err != nil {
+		t.Fatal(err)
+	}
+	created := make(chan error)
+	go func() {
+		_, err := db.ExecContext(t.Context(), "CREATE TABLE growing AS SELECT id, GET_LOCK('busy', 600) AS got FROM orders")
+		created <- err
+	}()
+	dbtest.Eventually(t, "CREATE TABLE to wait", func() bool {
+		var waiting int
+		return db.QueryRowContext(t.Context(), "SELECT 1 FROM information_schema.processlist WHERE state = 'User lock'").Scan(&waiting) == nil
+	})
+
+	named := make(chan *classify.Verdict)
+	go func() {
+		verdict, _ := c.Classify(t.Context(), "TABLE growing", mysql.Session{}, policy)
+		named <- verdict
+	}()
+	age(c, time.Minute)
+	c.refresh()
+	expect(t, c, policy, "", "TABLE orders", "TABLE customers", "TABLE missing", "SELECT 1")
+	expect(t, c, policy, classify.RuleTable, "TABLE secrets_view")
+	expect(t, c, &classify.Policy{ScopedCatalog: true}, "", "SHOW TABLES")
+	select {
+	case verdict := <-named:
+		t.Fatalf("a table that could not be read was judged: %+v", verdict)
+	default:
+	}
+
+	if _, err := holder.ExecContext(t.Context(), "DO RELEASE_LOCK('busy')"); err != nil {
+		t.Fatal(err)
+	}
+	if err, verdict := <-created, <-named; err != nil || verdict == nil || len(verdict.Columns) != 2 {
+		t.Errorf("once it is made: %v, %+v", err, verdict)
+	}
+}
+
+func TestFactsAreKeptFreshUntilTheCallsStop(t *testing.T) {
+	server := dbtest.Newest(t, classify.MySQL)
+	c := open(t, server, "kept")
+	first, _ := c.Classify(t.Context(), "TABLE orders", mysql.Session{}, nil)
+	expect(t, c, nil, "", "TABLE customers")
+	dbtest.Exec(t, server, "kept", "ALTER TABLE customers ADD phone text")
+	age(c, time.Minute)
+	c.refresh()
+
+	c.quick.turn <- struct{}{} // so a call that had to read would never return
+	again, _ := c.Classify(t.Context(), "TABLE orders", mysql.Session{}, nil)
+	changed, _ := c.Classify(t.Context(), "TABLE customers", mysql.Session{Database: "kept"}, nil)
+	<-c.quick.turn
+	if again != first || len(changed.Columns) != 5 {
+		t.Errorf("after a change to one table: the other's verdict was kept: %t; its own has %v", again == first, changed.Columns)
+	}
+
+	c.lastCall.Add(-int64(keepFor) - 1)
+	if c.refresh() || c.current.Load() != nil {
+		t.Error("the catalog is kept although no call has come")
+	}
+	expect(t, c, nil, "", "TABLE orders")
 }

@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"context"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,62 +9,65 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/client"
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
-
-	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/classify/mysql"
 )
 
-const (
-	maxDatabases = 256
-	maxRows      = 1_000_000
-)
+const maxRows = 1_000_000
 
 // A server's defaults could cut a listing short, hold a snapshot open, or change how a view is printed.
 var setup = []string{
 	"SET NAMES utf8mb4",
-	"SET SESSION sql_mode = '', autocommit = 1, sql_select_limit = 18446744073709551615, sql_big_selects = 1, sql_quote_show_create = 1, lock_wait_timeout = 10",
+	"SET SESSION sql_mode = '', autocommit = 1, sql_select_limit = 18446744073709551615, sql_big_selects = 1, sql_quote_show_create = 1, " +
+		"lock_wait_timeout = 10 /*M! * 0, max_error_count = 65535 */",
 	"SET SESSION TRANSACTION READ ONLY",
 }
 
-// A reader reads the server's catalog over one connection. It is not safe for concurrent use.
+// A reader lends one connection to one caller at a time.
 type reader struct {
-	database string
-	connect  func(context.Context) (*client.Conn, error)
-	conn     *client.Conn
+	life    context.Context
+	connect func(context.Context) (*client.Conn, error)
+	// turn is a lock that can be waited for with a context. Its holder owns conn.
+	turn chan struct{}
+	conn *conn
 }
 
-func (r *reader) disconnect() {
-	if r.conn != nil {
-		_ = r.conn.Close() // nothing was written that could be lost
-		r.conn = nil
-	}
+type conn struct{ *client.Conn }
+
+func newReader(life context.Context, connect func(context.Context) (*client.Conn, error)) *reader {
+	return &reader{life: life, connect: connect, turn: make(chan struct{}, 1)}
 }
 
-// read returns the server's functions and the relations of some databases.
-func (r *reader) read(ctx context.Context, databases []string) (mysql.Contents, error) {
-	if len(databases) > maxDatabases {
-		return mysql.Contents{}, fmt.Errorf("more than %d databases are in use", maxDatabases)
+func (r *reader) use(ctx context.Context, work func(*conn) error) error {
+	select {
+	case r.turn <- struct{}{}:
+		defer func() { <-r.turn }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
 	}
+	if r.life.Err() != nil {
+		return errClosed
+	}
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	defer context.AfterFunc(r.life, cancel)()
 	reused := r.conn != nil
-	contents, err := r.attempt(ctx, databases)
-	if err != nil && reused && ctx.Err() == nil {
-		// The server may have dropped the connection while it was idle.
-		return r.attempt(ctx, databases)
+	err := r.attempt(ctx, work)
+	if err != nil && reused && ctx.Err() == nil { // the server may have dropped the connection while it was idle
+		return r.attempt(ctx, work)
 	}
-	return contents, err
+	return err
 }
 
-func (r *reader) attempt(ctx context.Context, databases []string) (contents mysql.Contents, err error) {
+func (r *reader) attempt(ctx context.Context, work func(*conn) error) (err error) {
 	var statements []string
 	if r.conn == nil {
-		conn, err := r.connect(ctx)
+		opened, err := r.connect(ctx)
 		if err != nil {
-			return contents, fmt.Errorf("connecting: %w", err)
+			return fmt.Errorf("connecting: %w", err)
 		}
-		r.conn, statements = conn, setup
+		r.conn, statements = &conn{opened}, setup
 	}
 	// The client takes no context, so closing its socket is the way to interrupt it.
-	socket := r.conn.Conn.Conn
+	socket := r.conn.Conn.Conn.Conn
 	stop := context.AfterFunc(ctx, func() { _ = socket.Close() })
 	defer func() {
 		if !stop() {
@@ -77,88 +79,45 @@ func (r *reader) attempt(ctx context.Context, databases []string) (contents mysq
 	}()
 	for _, statement := range statements {
 		if _, err := r.conn.Execute(statement); err != nil {
-			return contents, fmt.Errorf("setting up the connection: %w", err)
+			return fmt.Errorf("setting up the connection: %w", err)
 		}
 	}
-	return r.contents(databases)
+	return work(r.conn)
 }
 
-func (r *reader) contents(databases []string) (mysql.Contents, error) {
-	contents := mysql.Contents{Database: r.database}
-	err := r.rows("SELECT VERSION(), CAST(@@lower_case_table_names AS CHAR)", func(row []string) {
-		contents.MariaDB, contents.FoldNames = strings.Contains(row[0], "MariaDB"), row[1] != "0"
-		var major, minor, patch int
-		_, _ = fmt.Sscanf(row[0], "%d.%d.%d", &major, &minor, &patch) // a part that is missing counts as 0
-		contents.Version = major*10000 + minor*100 + patch
-	})
-	if err != nil {
-		return contents, fmt.Errorf("reading the server's settings: %w", err)
+func (r *reader) disconnect() {
+	if r.conn != nil {
+		_ = r.conn.Quit()  // a courtesy, which keeps the server's count of aborted clients down
+		_ = r.conn.Close() // nothing was written that could be lost
+		r.conn = nil
 	}
-	if contents.Functions, err = r.functions(); err != nil {
-		return contents, fmt.Errorf("listing functions: %w", err)
-	}
-	for _, database := range databases {
-		if contents.FoldNames {
-			database = strings.ToLower(database)
-		}
-		relations, err := r.relations(database)
-		if err != nil {
-			return contents, fmt.Errorf("listing tables: %w", err)
-		}
-		contents.Relations = append(contents.Relations, relations...)
-	}
-	slices.SortFunc(contents.Relations, func(a, b mysql.Relation) int { return a.Compare(b.Table) })
-	contents.Relations = slices.Compact(contents.Relations)
-	return contents, nil
 }
 
-func (r *reader) functions() ([]classify.Table, error) {
-	var functions []classify.Table
-	add := func(row []string) { functions = append(functions, classify.Table{Schema: row[0], Name: row[1]}) }
-	if err := r.rows("SELECT routine_schema, routine_name FROM information_schema.routines WHERE routine_type = 'FUNCTION'", add); err != nil {
-		return nil, err
-	}
-	// Only a privileged login may list the loadable functions.
-	if err := r.rows("SELECT '', name FROM mysql.func", add); err != nil && !isDenied(err) {
-		return nil, err
-	}
-	slices.SortFunc(functions, classify.Table.Compare)
-	return functions, nil
+func (r *reader) hangUp() {
+	r.turn <- struct{}{}
+	r.disconnect()
+	<-r.turn
 }
 
-func isDenied(err error) bool {
-	refusal, ok := errors.AsType[*protocol.MyError](err)
-	return ok && (refusal.Code == protocol.ER_TABLEACCESS_DENIED_ERROR || refusal.Code == protocol.ER_DBACCESS_DENIED_ERROR ||
-		refusal.Code == protocol.ER_COLUMNACCESS_DENIED_ERROR || refusal.Code == protocol.ER_NO_SUCH_TABLE)
+// hangUpIfIdle leaves the connection to a caller that has it, who will do the same.
+func (r *reader) hangUpIfIdle() {
+	select {
+	case r.turn <- struct{}{}:
+		r.disconnect()
+		<-r.turn
+	default:
+	}
 }
 
-func (r *reader) relations(database string) ([]mysql.Relation, error) {
-	// No server has such a name, and comparing with it is an error.
-	if strings.ContainsFunc(database, func(r rune) bool { return r > 0xffff }) {
-		return nil, nil
-	}
-	// The name can come from a client, so it travels in hexadecimal.
-	where := " WHERE table_schema = _utf8 x'" + hex.EncodeToString([]byte(database)) + "'"
-	definitions := map[classify.Table]string{}
-	err := r.rows("SELECT table_schema, table_name, view_definition FROM information_schema.views"+where, func(row []string) {
-		definitions[classify.Table{Schema: row[0], Name: row[1]}] = row[2]
-	})
-	if err != nil {
-		return nil, err
-	}
-	var relations []mysql.Relation
-	err = r.rows("SELECT table_schema, table_name, table_type, engine FROM information_schema.tables"+where, func(row []string) {
-		table := classify.Table{Schema: row[0], Name: row[1]}
-		relations = append(relations, mysql.Relation{Table: table, View: row[2] == "VIEW", Definition: definitions[table], Engine: row[3]})
-	})
-	return relations, err
-}
+// errLocked says that an answer leaves out a relation that another statement holds. Only MariaDB
+// opens the relations that it lists, and it is told not to wait for them.
+var errLocked = errors.New("a relation is locked")
 
 // rows runs a query whose columns are all text, and passes on each row, with NULL as "".
-func (r *reader) rows(query string, each func([]string)) error {
+func (c *conn) rows(query string, each func([]string)) error {
 	var result protocol.Result
 	count := 0
-	return r.conn.ExecuteSelectStreaming(query, &result, func(values []protocol.FieldValue) error {
+	return c.ExecuteSelectStreaming(query, &result, func(values []protocol.FieldValue) error {
 		if count++; count > maxRows {
 			return fmt.Errorf("the listing has more than %d rows", maxRows)
 		}
@@ -171,4 +130,30 @@ func (r *reader) rows(query string, each func([]string)) error {
 		each(row)
 		return nil
 	}, nil)
+}
+
+// listing is rows for a query on relations. It can return errLocked.
+func (c *conn) listing(query string, each func([]string)) error {
+	err := c.rows(query, each)
+	if hasCode(err, protocol.ER_LOCK_WAIT_TIMEOUT) {
+		return errLocked
+	}
+	if err != nil || !strings.Contains(c.GetServerVersion(), "MariaDB") {
+		return err
+	}
+	warnings, err := c.Execute("SHOW WARNINGS") // the client does not pass on their number
+	if err != nil {
+		return err
+	}
+	for _, row := range warnings.Values {
+		if row[1].AsUint64() == protocol.ER_LOCK_WAIT_TIMEOUT {
+			return errLocked
+		}
+	}
+	return nil
+}
+
+func hasCode(err error, codes ...uint16) bool {
+	failure, ok := errors.AsType[*protocol.MyError](err)
+	return ok && slices.Contains(codes, failure.Code)
 }
