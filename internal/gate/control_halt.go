@@ -37,6 +37,9 @@ type halts struct {
 	// fleet is nil for a single gateway.
 	fleet *fleet.Store
 
+	// blocks holds a *classify.Refusal for each agent that Gate.Block has named.
+	blocks sync.Map
+
 	// changing orders the writers of inForce, each of which stores a new map.
 	changing sync.Mutex
 	inForce  atomic.Pointer[map[string]Halt]
@@ -71,7 +74,7 @@ func (h *halts) refusal(agent string) *classify.Refusal {
 	case h.fleet != nil && !h.fleet.InStep(): // there may be a halt that has not reached us
 		return fleet.Unreachable
 	}
-	return nil
+	return h.block(agent)
 }
 
 func (h *halts) has(agent string) bool {

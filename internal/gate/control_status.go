@@ -35,9 +35,9 @@ type Status struct {
 // AgentStatus is one agent's use against its budgets.
 type AgentStatus struct {
 	Name string `json:"name"`
-	// State is "revoked", "halted", "paused", "limited" (a rate or a budget is spent) or "active".
+	// State is "revoked", "halted", "blocked" (see Gate.Block), "paused", "limited" (a rate or a budget is spent) or "active".
 	State string `json:"state"`
-	// Refusal is what a paused or limited agent is being told.
+	// Refusal is what a blocked, paused or limited agent is being told.
 	Refusal string       `json:"refusal,omitempty"`
 	Usage   budget.Usage `json:"usage"`
 }
@@ -61,10 +61,12 @@ func (g *Gate) Status() Status {
 		}
 		account := g.ledger.Account(listed.Name, agent.Limits)
 		line := AgentStatus{Name: listed.Name, State: "active", Usage: account.Usage()}
-		switch refusal := account.Check(); {
+		switch stopped, refusal := g.halts.refusal(listed.Name), account.Check(); {
 		case listed.Revoked:
 			line.State = "revoked"
-		case g.halts.refusal(listed.Name) != nil:
+		case stopped != nil && stopped == g.halts.block(listed.Name):
+			line.State, line.Refusal = "blocked", stopped.Reason
+		case stopped != nil:
 			line.State = "halted"
 		case refusal != nil && line.Usage.PausedMS > 0:
 			line.State, line.Refusal = "paused", refusal.Reason

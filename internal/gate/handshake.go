@@ -103,6 +103,7 @@ func (h *Handshake) admit(ctx context.Context, proved bool) (*Session, error) {
 	}
 	g.throttle.Succeeded(address, user)
 
+	g.halts.awaitCheck(ctx, agent.Name)
 	if refusal := g.halts.refusal(agent.Name); refusal != nil {
 		return nil, refusal
 	}

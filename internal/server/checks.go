@@ -9,8 +9,12 @@ import (
 	"sync"
 	"time"
 
+	"go.uber.org/zap"
+
+	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/config/dsn"
+	"github.com/selectgate/selectgate/internal/gate"
 	"github.com/selectgate/selectgate/internal/operator/policy"
 	"github.com/selectgate/selectgate/internal/upstream/inspect"
 )
@@ -29,7 +33,8 @@ const (
 // faults holds what is wrong with each agent's policy, by the agent's name.
 type faults map[string][]policy.Fault
 
-// checkAgents passes each agent's faults to found, one call at a time, as soon as its own databases have answered.
+// checkAgents passes each agent's faults to found, one call at a time, as soon as its own databases have
+// answered: first those of its names, and then with those of its masks and filters added.
 func checkAgents(ctx context.Context, cfg *config.Config, agents []string, found func(agent string, faults []policy.Fault)) {
 	checker := policy.NewChecker(cfg)
 	defer checker.Close()
@@ -37,20 +42,44 @@ func checkAgents(ctx context.Context, cfg *config.Config, agents []string, found
 	var mu sync.Mutex
 	for _, name := range agents {
 		checking.Go(func() {
-			faults := checker.Check(ctx, cfg.Agents[name])
-			mu.Lock()
-			defer mu.Unlock()
-			found(name, faults)
+			var faults []policy.Fault
+			for _, check := range []func(context.Context, *config.Agent) []policy.Fault{checker.Check, checker.Try} {
+				faults = append(faults, check(ctx, cfg.Agents[name])...)
+				mu.Lock()
+				found(name, faults)
+				mu.Unlock()
+			}
 		})
 	}
 	checking.Wait()
 }
 
 // worthWarning leaves out what is usual, and what only follows from a database that is down.
-func worthWarning(fault policy.Fault) bool { return fault.Kind == policy.Unmatched }
+func worthWarning(fault policy.Fault) bool {
+	return fault.Kind == policy.Unmatched || fault.Kind == policy.Broken
+}
 
 // unsettled reports whether a later round may find otherwise, and has to.
-func unsettled(fault policy.Fault) bool { return fault.Kind == policy.Unchecked }
+func unsettled(fault policy.Fault) bool { return fault.Kind == policy.Unchecked || fault.Vital }
+
+// block returns why an agent with these faults may run nothing, or nil. An outage does not block an
+// agent whose vital entries have matched before.
+func (s *Server) block(cfg *config.Config, agent string, faults []policy.Fault) (why *classify.Refusal) {
+	vital := policy.VitalEntries(cfg, cfg.Agents[agent])
+	for _, fault := range faults {
+		switch {
+		case fault.Vital && fault.Kind == policy.Unmatched:
+			delete(s.matched, agent)
+			return gate.BlockUnmatched
+		case fault.Vital && s.matched[agent] != vital:
+			why = gate.BlockUnchecked
+		}
+	}
+	if why == nil {
+		s.matched[agent] = vital
+	}
+	return why
+}
 
 // vet returns an error if the databases show that a new configuration must not be put in force.
 func (s *Server) vet(old, cfg *config.Config) (warnings []string, found faults, err error) {
@@ -76,12 +105,38 @@ func (s *Server) vet(old, cfg *config.Config) (warnings []string, found faults, 
 	}
 	for _, agent := range slices.Sorted(maps.Keys(found)) {
 		for _, fault := range found[agent] {
-			if worthWarning(fault) {
+			if fault.Vital && fault.Kind == policy.Unmatched {
+				refusals = append(refusals, fmt.Errorf("%s:%d: %s", cfg.Path, fault.Line, fault))
+			} else if worthWarning(fault) {
 				warnings = append(warnings, fault.String())
 			}
 		}
 	}
 	return warnings, found, errors.Join(refusals...)
+}
+
+// enforce puts a vetted configuration in force, and adds a warning for each agent that it blocks.
+func (s *Server) enforce(cfg *config.Config, found faults, warnings []string) ([]string, error) {
+	s.stopFollowing()
+	// A block comes before the new policy and is lifted after it, so no call runs under an unchecked one.
+	var open []string
+	for _, agent := range slices.Sorted(maps.Keys(found)) {
+		if why := s.block(cfg, agent, found[agent]); why != nil {
+			s.gate.Block(agent, why)
+			warnings = append(warnings, fmt.Sprintf("agent %q is blocked until its entries under columns and rows can be checked", agent))
+		} else {
+			open = append(open, agent)
+		}
+	}
+	if err := s.gate.Configure(cfg); err != nil {
+		s.follow(s.gate.Config(), faults{})
+		return nil, err
+	}
+	for _, agent := range open {
+		s.gate.Block(agent, nil)
+	}
+	s.follow(cfg, found)
+	return warnings, nil
 }
 
 // follow checks the policies in the background until all is settled, and logs each new fault. known has
@@ -94,16 +149,28 @@ func (s *Server) follow(cfg *config.Config, known faults) <-chan struct{} {
 		cancel()
 		<-done
 	}
+	said, blocks := map[policy.Fault]bool{}, map[string]*classify.Refusal{}
+	for _, fault := range slices.Concat(slices.Collect(maps.Values(known))...) {
+		said[fault] = true
+	}
 	learn := func(agent string, faults []policy.Fault) {
 		if ctx.Err() != nil {
 			return
 		}
 		for _, fault := range faults {
-			if worthWarning(fault) && !slices.Contains(known[agent], fault) {
+			if worthWarning(fault) && !said[fault] {
 				s.log.Warn(fault.String())
+				said[fault] = true
 			}
 		}
-		known[agent] = faults
+		why := s.block(cfg, agent, faults)
+		if why != nil && blocks[agent] != why {
+			s.log.Error(why.Reason, zap.String("agent", agent))
+		} else if why == nil && blocks[agent] != nil {
+			s.log.Info("the agent's entries match, and it is no longer blocked", zap.String("agent", agent))
+		}
+		s.gate.Block(agent, why)
+		known[agent], blocks[agent] = faults, why
 	}
 	go func() {
 		defer close(done)
@@ -131,7 +198,13 @@ func (s *Server) follow(cfg *config.Config, known faults) <-chan struct{} {
 }
 
 // inspectAtStart logs what is wrong with the databases and the policies, once they have answered.
+// It is called before any client is served.
 func (s *Server) inspectAtStart(cfg *config.Config) {
+	for name, agent := range cfg.Agents {
+		if policy.VitalEntries(cfg, agent) != "" {
+			s.gate.Block(name, gate.BlockPending)
+		}
+	}
 	firstRound := s.follow(cfg, faults{})
 	s.inspecting.Go(func() {
 		if warnings := s.gate.Warnings(s.ctx); s.ctx.Err() == nil {

@@ -34,7 +34,7 @@ func (s *Server) reload(operator string) (warnings []string, err error) {
 		err = admin.ConfigError{Err: err}
 	} else if err = s.ctx.Err(); err == nil { // a stop cuts the questions short
 		if err = s.recordReload(operator, old, cfg); err == nil {
-			err = s.enforce(cfg, found)
+			warnings, err = s.enforce(cfg, found, warnings)
 		}
 	}
 	if err != nil {
@@ -52,15 +52,6 @@ func (s *Server) reload(operator string) (warnings []string, err error) {
 		return nil, fmt.Errorf("the configuration is in force except for audit.otlp; reload again: %w", err)
 	}
 	return warnings, nil
-}
-
-func (s *Server) enforce(cfg *config.Config, found faults) error {
-	if err := s.gate.Configure(cfg); err != nil {
-		return err
-	}
-	s.stopFollowing()
-	s.follow(cfg, found)
-	return nil
 }
 
 func (s *Server) recordReload(operator string, old, cfg *config.Config) error {

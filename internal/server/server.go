@@ -63,6 +63,8 @@ type Server struct {
 	// reloading orders reloads, and guards stopFollowing, which ends the checks in the background.
 	reloading     sync.Mutex
 	stopFollowing func()
+	// matched holds each agent's policy.VitalEntries as they were when all matched. Those checks own it while they run.
+	matched map[string]string
 	// Close stops the gateway. Running calls are stopped and their outcomes recorded, and the log gets
 	// a last checkpoint. It can be called more than once.
 	Close func() error
@@ -70,7 +72,7 @@ type Server struct {
 
 // Start starts a gateway. It does not wait for any database.
 func Start(ctx context.Context, cfg *config.Config, options Options) (*Server, error) {
-	s := &Server{log: options.Log, listeners: map[classify.Dialect]net.Listener{}}
+	s := &Server{log: options.Log, listeners: map[classify.Dialect]net.Listener{}, matched: map[string]string{}}
 	s.ctx, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	s.stopFollowing = func() {}
 	s.Close = sync.OnceValue(s.stop)

@@ -135,9 +135,12 @@ func RefuseColumn(relation *Relation, protection *Protection, index int) *classi
 		classify.Column{Table: relation.Table, Name: relation.Columns[index]}, why)
 }
 
+// NotApplied comes before the cause in a refusal of RefuseEntry.
+const NotApplied = "cannot be applied: "
+
 // RefuseEntry returns the refusal of a table whose mask or filter cannot be applied. kind is "mask" or "filter".
 func RefuseEntry(table classify.Table, kind string, line int, cause string) *classify.Refusal {
-	return classify.Refuse(classify.RuleTable, "%s is closed, because its %s on line %d of the configuration cannot be applied: %s; tell the gateway's operator",
+	return classify.Refuse(classify.RuleTable, "%s is closed, because its %s on line %d of the configuration "+NotApplied+"%s; tell the gateway's operator",
 		table, kind, line, cause)
 }
 

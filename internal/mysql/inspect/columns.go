@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	protocol "github.com/go-mysql-org/go-mysql/mysql"
+
 	"github.com/selectgate/selectgate/classify"
 )
 
@@ -35,6 +37,41 @@ func (d *Database) ColumnGrants(ctx context.Context, tables []classify.Table) (m
 		return nil
 	})
 }
+
+// Columns returns the columns of tables that the login can see.
+func (d *Database) Columns(ctx context.Context, tables []classify.Table) (map[classify.Table][]string, error) {
+	columns := map[classify.Table][]string{}
+	return columns, d.inspect(ctx, func(in inspector) error {
+		for _, table := range tables {
+			if err := in.addColumns(columns, table, "TRUE"); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Prepare has the server resolve statements, and runs none. It returns the first complaint about one.
+func (d *Database) Prepare(ctx context.Context, statements []string) (at int, complaint string, err error) {
+	err = d.inspect(ctx, func(in inspector) error {
+		for i, statement := range statements {
+			switch refused, err := in.prepare(statement); {
+			case err != nil:
+				return err
+			case refused != nil && slices.Contains(passing, refused.Code):
+				return refused
+			case refused != nil:
+				at, complaint = i, refused.Message
+				return nil
+			}
+		}
+		return nil
+	})
+	return at, complaint, err
+}
+
+// passing are the errors that say nothing about a statement.
+var passing = []uint16{protocol.ER_LOCK_WAIT_TIMEOUT, protocol.ER_QUERY_INTERRUPTED, protocol.ER_MAX_PREPARED_STMT_COUNT_REACHED, protocol.ER_USER_LIMIT_REACHED}
 
 // addColumns asks for one table by its name, so that the server opens no other.
 func (in inspector) addColumns(columns map[classify.Table][]string, table classify.Table, condition string) error {

@@ -190,8 +190,13 @@ func (d *Database) hidden(ctx context.Context, in inspector, found *upstream.Ins
 	return nil
 }
 
+// Judge returns the gateway's verdict on a text in a new session.
+func (d *Database) Judge(ctx context.Context, sql string, policy *classify.Policy) (*classify.Verdict, error) {
+	return d.catalog.Classify(ctx, sql, classifier.Session{Database: d.target.Database}, policy)
+}
+
 func (d *Database) refusal(ctx context.Context, sql string, policy *classify.Policy) (*classify.Refusal, error) {
-	verdict, err := d.catalog.Classify(ctx, sql, classifier.Session{Database: d.target.Database}, policy)
+	verdict, err := d.Judge(ctx, sql, policy)
 	if err != nil {
 		return nil, err
 	}

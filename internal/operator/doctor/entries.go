@@ -14,7 +14,7 @@ const Entries = "entries"
 func checkEntries(ctx context.Context, checker *policy.Checker, agent *config.Agent) Finding {
 	ctx, cancel := context.WithTimeout(ctx, inspectionTimeout)
 	defer cancel()
-	faults := checker.Check(ctx, agent)
+	faults := append(checker.Check(ctx, agent), checker.Try(ctx, agent)...)
 	has := func(kind policy.Kind) bool {
 		return slices.ContainsFunc(faults, func(f policy.Fault) bool { return f.Kind == kind })
 	}
@@ -23,6 +23,12 @@ func checkEntries(ctx context.Context, checker *policy.Checker, agent *config.Ag
 		finding.Details = append(finding.Details, fault.String())
 	}
 	switch {
+	case slices.ContainsFunc(faults, func(f policy.Fault) bool { return f.Vital && f.Kind == policy.Unmatched }):
+		finding.Severity, finding.Summary = Problem, "an entry under columns or rows matches nothing, so a reload fails and a start blocks the agent"
+		finding.Fix = "Correct or remove it. Until then, what it was meant to hide may be open."
+	case has(policy.Broken):
+		finding.Severity, finding.Summary = Problem, "a mask or a filter cannot be applied, so its table is closed"
+		finding.Fix = "Correct it, and run `selectgate reload`."
 	case has(policy.Unmatched):
 		finding.Severity, finding.Summary = Warning, "entries of its policy match nothing, so they allow or deny nothing"
 		finding.Fix = "Correct or remove them, unless they are for objects that are yet to be made."

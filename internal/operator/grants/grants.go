@@ -86,14 +86,15 @@ func Write(ctx context.Context, cfg *config.Config, agent *config.Agent, databas
 	defer cancel()
 	db := inspect.Open(present)
 	defer db.Close()
-	inventory, err := db.Inventory(ctx, agent.Policy)
+	var inventory *upstream.Inventory
+	policy, err := forLogin(ctx, db, *agent.Policy)
+	if err == nil {
+		inventory, err = db.Inventory(ctx, policy)
+	}
 	if err != nil {
 		return Script{}, fmt.Errorf("reading the tables of database %q, which takes a working login in its DSN: %w", database, err)
 	}
 	w := &writer{Inventory: inventory, agent: agent, target: present}
-	if w.columns, err = db.ColumnGrants(ctx, w.readable()); err != nil {
-		return Script{}, fmt.Errorf("reading the column grants in database %q: %w", database, err)
-	}
 	w.target.User = cmp.Or(login, defaultLogin(agent, database))
 	script := Script{Database: database, Login: w.target.User}
 
@@ -111,6 +112,12 @@ func Write(ctx context.Context, cfg *config.Config, agent *config.Agent, databas
 		if other != agent.Name && slices.Contains(cfg.Agents[other].Databases, database) {
 			w.comment("Agent %+q shares this DSN and would be held to the same grants. To avoid that, give each its own key under databases.", other)
 		}
+	}
+	if w.columns, err = db.ColumnGrants(ctx, w.readable()); err == nil {
+		err = w.leaveOutDenied(ctx, db, policy)
+	}
+	if err != nil {
+		return Script{}, fmt.Errorf("reading the columns of database %q: %w", database, err)
 	}
 	switch present.Dialect {
 	case classify.Postgres:
@@ -173,7 +180,7 @@ func (w *writer) schemas() (schemas []schema) {
 		// Only a bare wildcard matches a name that no table can have.
 		future := scope.Readable(policy, &scope.Relation{Table: classify.Table{Schema: name, Name: "\x00"}})
 		byColumn := slices.ContainsFunc(readable, func(r upstream.Relation) bool { return w.columns[r.Table] != nil })
-		whole := future && len(policy.DenyTables) == 0 && len(readable) == len(all) && !byColumn
+		whole := future && len(policy.DenyTables)+len(policy.DenyColumns) == 0 && len(readable) == len(all) && !byColumn
 		if whole || len(readable) > 0 {
 			schemas = append(schemas, schema{name, readable, whole})
 		}

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/upstream"
 	"github.com/selectgate/selectgate/internal/upstream/inspect"
@@ -29,6 +30,8 @@ const (
 	Unseen
 	// Unchecked matches nothing so far, and one of the databases has not answered.
 	Unchecked
+	// Broken is a mask or a filter that cannot be applied.
+	Broken
 )
 
 // A Fault is an entry of a policy that may not do what its writer meant.
@@ -37,11 +40,18 @@ type Fault struct {
 	Agent string
 	// Key is the list that the entry is in, such as tables.deny.
 	Key, Entry string
+	// Line is known for the entries under columns and rows.
+	Line int
+	// Vital marks one of those with no wildcard. Its agent must run nothing unless it matches.
+	Vital bool
 	// What follows the entry in a sentence.
 	What string
 }
 
 func (f Fault) String() string {
+	if f.Line > 0 {
+		f.What = fmt.Sprintf("on line %d %s", f.Line, f.What)
+	}
 	return fmt.Sprintf("agents.%s.%s: %q %s", f.Agent, f.Key, f.Entry, f.What)
 }
 
@@ -70,18 +80,22 @@ type Checker struct{ databases map[string]*database }
 type database struct {
 	sync.Mutex
 	inspect.Database
-	key  string
-	home string
+	key     string
+	home    string
+	dialect classify.Dialect
 	// names is set once the database has answered, and failure once it has failed to.
 	names   *names
 	failure error
+	columns map[classify.Table][]string
+	// trying orders the trials apart from the searches, which logins may be waiting for.
+	trying sync.Mutex
 }
 
 // NewChecker connects to nothing yet. Close must follow.
 func NewChecker(cfg *config.Config) *Checker {
 	c := &Checker{databases: map[string]*database{}}
 	for key, target := range cfg.Databases {
-		c.databases[key] = &database{Database: inspect.Open(target), key: key, home: target.Database}
+		c.databases[key] = &database{Database: inspect.Open(target), key: key, home: target.Database, dialect: target.Dialect, columns: map[classify.Table][]string{}}
 	}
 	return c
 }
@@ -95,7 +109,7 @@ func (c *Checker) Close() {
 
 // Check returns the faults in an agent's policy. It asks no database if the policy has no entries.
 func (c *Checker) Check(ctx context.Context, agent *config.Agent) (faults []Fault) {
-	entries := tableEntries(agent)
+	entries := append(tableEntries(agent), protectingEntries(agent)...)
 	if len(entries) == 0 {
 		return nil
 	}
@@ -140,6 +154,7 @@ func (c *Checker) examine(ctx context.Context, agent *config.Agent, e entry) (fa
 	}
 	fault.Kind, fault.What = Unmatched, "matches nothing"
 	if all.unseen {
+		fault.Vital = false // it may well be right
 		if fault.What += " that the upstream login can see"; !all.likelyTypo() && all.advice == "" {
 			fault.Kind = Unseen
 		}

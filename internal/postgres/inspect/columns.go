@@ -2,6 +2,11 @@ package inspect
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/selectgate/selectgate/classify"
 )
@@ -15,6 +20,37 @@ WHERE a.attacl IS NOT NULL AND a.attnum > 0 AND NOT a.attisdropped
 // ColumnGrants returns the columns that the login may read of each table that it may not read whole.
 func (d *Database) ColumnGrants(ctx context.Context, _ []classify.Table) (map[classify.Table][]string, error) {
 	return d.columns(ctx, columnGrantsQuery)
+}
+
+const columnsQuery = `
+SELECT n.nspname, c.relname, a.attname
+FROM json_to_recordset($1) AS wanted("Schema" name, "Name" name)
+JOIN pg_namespace n ON n.nspname = wanted."Schema" JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = wanted."Name"
+JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum`
+
+// Columns returns the columns of tables.
+func (d *Database) Columns(ctx context.Context, tables []classify.Table) (map[classify.Table][]string, error) {
+	wanted, err := json.Marshal(append([]classify.Table{}, tables...))
+	if err != nil {
+		return nil, err
+	}
+	return d.columns(ctx, columnsQuery, wanted)
+}
+
+// Prepare has the server resolve statements, and runs none. It returns the first complaint about one.
+func (d *Database) Prepare(ctx context.Context, statements []string) (at int, complaint string, err error) {
+	err = d.confined(ctx, func(in inspector) (err error) {
+		for at = 0; at < len(statements) && err == nil; at++ {
+			_, err = in.PgConn.Prepare(ctx, "", statements[at], nil)
+		}
+		// Any other class is the server's own trouble, such as a timeout.
+		if refused, ok := errors.AsType[*pgconn.PgError](err); ok && slices.Contains([]string{"42", "22", "0A", "3F"}, refused.Code[:2]) {
+			at, complaint = at-1, refused.Message
+			return nil
+		}
+		return err
+	})
+	return at, complaint, err
 }
 
 // columns runs a query for schema, table and column.

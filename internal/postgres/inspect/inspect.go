@@ -2,11 +2,14 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
+	"io"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -24,11 +27,13 @@ import (
 type Database struct {
 	target  dsn.Target
 	catalog *catalog.Catalog
+	// session is the state of a new session, once the server has told it.
+	session atomic.Pointer[pgclassify.Session]
 }
 
 // Open connects to nothing yet.
 func Open(target dsn.Target) *Database {
-	return &Database{target, catalog.New(func(ctx context.Context) (*pgconn.PgConn, error) { return link.ConnectOwn(ctx, target) })}
+	return &Database{target: target, catalog: catalog.New(func(ctx context.Context) (*pgconn.PgConn, error) { return link.ConnectOwn(ctx, target) })}
 }
 
 // Close closes the connection that the catalog keeps.
@@ -191,8 +196,26 @@ func (d *Database) hidden(ctx context.Context, in inspector) (hidden []string, e
 	return hidden, nil
 }
 
+// Judge returns the gateway's verdict on a text in a new session.
+func (d *Database) Judge(ctx context.Context, sql string, policy *classify.Policy) (*classify.Verdict, error) {
+	if d.session.Load() == nil {
+		conn, err := link.ConnectOwn(ctx, d.target)
+		if err != nil {
+			return nil, err
+		}
+		in := inspector{conn}
+		defer in.close()
+		rows, err := in.rows(ctx, "SELECT current_user, pg_catalog.current_setting('search_path')")
+		if err != nil || len(rows) != 1 {
+			return nil, fmt.Errorf("reading the login's search path: %w", cmp.Or(err, io.ErrUnexpectedEOF))
+		}
+		d.session.Store(&pgclassify.Session{User: rows[0][0], SearchPath: rows[0][1], LoginSearchPath: rows[0][1]})
+	}
+	return d.catalog.Classify(ctx, sql, *d.session.Load(), policy)
+}
+
 func (d *Database) allows(ctx context.Context, sql string, policy *classify.Policy) (bool, error) {
-	verdict, err := d.catalog.Classify(ctx, sql, pgclassify.Session{User: d.target.User}, policy)
+	verdict, err := d.Judge(ctx, sql, policy)
 	return err == nil && verdict.Refusal == nil, err
 }
 

@@ -24,6 +24,13 @@ type Database interface {
 	HasUnlisted(ctx context.Context, function string) (bool, error)
 	// ColumnGrants returns the columns that the login may read, for at least those of the tables that it may not read whole.
 	ColumnGrants(context.Context, []classify.Table) (map[classify.Table][]string, error)
+	// Columns returns those that the login can see.
+	Columns(context.Context, []classify.Table) (map[classify.Table][]string, error)
+	// Judge returns the gateway's verdict on a text in a new session.
+	Judge(ctx context.Context, sql string, policy *classify.Policy) (*classify.Verdict, error)
+	// Prepare has the server resolve statements that Judge has allowed, and runs none. It returns the
+	// first that the server finds fault with, and the fault, or else an empty complaint.
+	Prepare(ctx context.Context, statements []string) (at int, complaint string, err error)
 	Close()
 }
 
