@@ -73,6 +73,7 @@ func unstartedCollector(t *testing.T) *collector {
 		if err != nil {
 			return // the shipper was stopped
 		}
+		r.Body = io.NopCloser(bytes.NewReader(body))
 		var data logs.LogsData
 		if err := proto.Unmarshal(body, &data); err != nil || len(body) > 1e6 || r.URL.Path != "/v1/logs" ||
 			r.Header.Get("Content-Type") != "application/x-protobuf" || r.Header.Get("Authorization") != token {

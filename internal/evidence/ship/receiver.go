@@ -49,8 +49,8 @@ type answer struct {
 	rejected   int64
 	message    string
 	retryAfter time.Duration
-	// tooLarge comes with errFinal. A request with fewer records may still pass.
-	tooLarge bool
+	// badContent comes with errFinal, and tooLarge with both. A request with other records may still pass.
+	badContent, tooLarge bool
 }
 
 func newReceiver(target config.OTLP, version string) *receiver {
@@ -103,7 +103,8 @@ func (r *receiver) post(ctx context.Context, body []byte) (answer, error) {
 	if retryable[response.StatusCode] {
 		return answer{retryAfter: retryAfter(response.Header.Get("Retry-After"), time.Now())}, fmt.Errorf("the receiver answered %s", status)
 	}
-	return answer{tooLarge: response.StatusCode == http.StatusRequestEntityTooLarge}, fmt.Errorf("%w with %s", errFinal, status)
+	tooLarge := response.StatusCode == http.StatusRequestEntityTooLarge
+	return answer{badContent: tooLarge || response.StatusCode == http.StatusBadRequest, tooLarge: tooLarge}, fmt.Errorf("%w with %s", errFinal, status)
 }
 
 // unanswered leaves out the URL, whose path can be a secret too.

@@ -160,9 +160,9 @@ func (s *Shipper) pass(ctx context.Context) error {
 	defer reader.Close()
 	b := &batch{log: s.cursor.Log, key: snapshot.PublicKey, version: s.version, end: s.cursor.Place}
 	for seq := s.cursor.Next; seq < end; seq++ {
-		line, head, readErr := read(reader, seq)
+		line, readErr := read(reader, seq)
 		if readErr != nil {
-			if err := s.send(ctx, b); err != nil {
+			if err := s.send(ctx, b, 0); err != nil {
 				return err
 			}
 			next, noted := logfile.AfterLoss(snapshot.Files, seq)
@@ -175,55 +175,59 @@ func (s *Shipper) pass(ctx context.Context) error {
 			seq = snapshot.Files[next].First - 1
 			continue
 		}
-		for record := range b.recordsOf(&head, line.Bytes) {
-			if !b.fits(record) {
-				if err := s.send(ctx, b); err != nil {
-					return err
-				}
-			}
-			b.add(record)
+		b.add(line.Bytes, cursor.After(snapshot.Files[line.File], line, seq))
+		if err := s.send(ctx, b, maxBatchBytes); err != nil {
+			return err
 		}
-		b.endLine(cursor.After(snapshot.Files[line.File], line, seq))
 	}
-	return s.send(ctx, b)
+	return s.send(ctx, b, 0)
 }
 
 // read returns the next line, if it is record number seq and is whole.
-func read(reader *logfile.Reader, seq int64) (logfile.Line, logfile.Head, error) {
+func read(reader *logfile.Reader, seq int64) (logfile.Line, error) {
 	line, err := reader.Next()
 	if err != nil && !errors.Is(err, io.EOF) {
-		return line, logfile.Head{}, err
+		return line, err
 	}
-	head, ok := logfile.ParseHead(line.Bytes)
-	if !ok || line.Torn || head.Seq != seq || !logfile.Intact(line.Bytes) {
-		return line, head, fmt.Errorf("record %d of the audit log is damaged or missing; run `selectgate audit verify`", seq)
+	if head, ok := logfile.ParseHead(line.Bytes); !ok || line.Torn || head.Seq != seq || !logfile.Intact(line.Bytes) {
+		return line, fmt.Errorf("record %d of the audit log is damaged or missing; run `selectgate audit verify`", seq)
 	}
-	return line, head, nil
+	return line, nil
 }
 
-// send delivers a batch and empties it. Where a request is too large, it goes on with half as much.
-func (s *Shipper) send(ctx context.Context, b *batch) error {
-	for limit := s.requestBytes; len(b.entries) > 0; {
+// send delivers a batch until at most leave bytes are left of it. Where the receiver objects to a
+// request's content, it goes on with half as much, and so comes to the one record that is the cause.
+// That is sent shortened: an agent chooses its statements, and must not be able to stop the shipping.
+func (s *Shipper) send(ctx context.Context, b *batch, leave int) error {
+	for limit := s.requestBytes; b.bytes > leave || limit == 0; {
 		count, bytes := b.front(limit)
 		body, err := b.encode(count)
 		if err != nil {
 			return err
 		}
 		switch answer, err := s.deliver(ctx, body); {
-		case answer.tooLarge && count > 1:
-			limit = bytes / 2
-			if kept := max(limit, minRequestBytes); kept < s.requestBytes {
-				s.requestBytes = kept
-				s.log.Warn("the receiver of audit.otlp found a request too large, and gets smaller ones", zap.Int("bytes", len(body)))
+		case err == nil:
+			if line := b.entries[0].line; line.shortened > 0 {
+				s.log.Warn("the receiver of audit.otlp rejected a record, and has taken a shortened form", zap.Int64("record", s.cursor.Next), zap.Int("bytes", len(line.text)))
+				s.cursor.Shortened++
+				limit = s.requestBytes
 			}
-		case answer.tooLarge:
-			return fmt.Errorf("%w, although its %d bytes held only record %d; raise the receiver's limit to 1 MB", err, len(body), s.cursor.Next)
-		case err != nil:
-			return err
-		default:
 			if err := s.advance(b.drop(count, bytes), answer); err != nil {
 				return err
 			}
+		case !answer.badContent:
+			return err
+		case count > 1:
+			limit = bytes / 2
+			if kept := max(limit, minRequestBytes); answer.tooLarge && kept < s.requestBytes {
+				s.requestBytes = kept
+				s.log.Warn("the receiver of audit.otlp found a request too large, and gets smaller ones", zap.Int("bytes", len(body)))
+			}
+		case b.shorten():
+			// It goes alone. The limit had fallen only because of it, so later requests may be larger again.
+			limit, s.requestBytes = 0, max(s.requestBytes, bytes/2)
+		default:
+			return fmt.Errorf("%w, although its %d bytes held only the shortest form of record %d", err, len(body), s.cursor.Next)
 		}
 	}
 	return nil

@@ -2,8 +2,10 @@ package ship_test
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"slices"
@@ -11,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/mod/sumdb/tlog"
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/selectgate/selectgate/audit"
@@ -28,7 +31,7 @@ func TestOnlyWhatOTLPAllowsIsRetried(t *testing.T) {
 	t.Parallel()
 	for status, retried := range map[int]bool{
 		429: true, 502: true, 503: true, 504: true,
-		400: false, 401: false, 404: false, 408: false, 500: false, 302: false, 307: false,
+		401: false, 404: false, 408: false, 500: false, 302: false, 307: false,
 		200: false, // with a body that is not OTLP's
 		202: false, // with an empty web page
 	} {
@@ -136,22 +139,64 @@ func TestARequestThatIsTooLargeIsSentInSmallerOnes(t *testing.T) {
 	}
 }
 
-func TestARecordThatIsTooLargeStopsShippingAndIsNotSkipped(t *testing.T) {
+func TestARecordThatIsRejectedForGoodArrivesShortened(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		name, sql string
+		status    int
+		hasStart  bool
+	}{
+		{"too large", "SELECT '" + strings.Repeat("€", 100_000), http.StatusRequestEntityTooLarge, true},
+		{"too large, with 400", "SELECT '" + strings.Repeat("€", 100_000), http.StatusBadRequest, true},
+		{"in parts that are too large", "SELECT '" + strings.Repeat("€", 700_000), http.StatusRequestEntityTooLarge, true},
+		{"for what it says", "SELECT 'forbidden'", http.StatusBadRequest, false},
+	} {
+		dir, receiver := t.TempDir(), newCollector(t)
+		receiver.behave(func(w http.ResponseWriter, r *http.Request, keep func()) {
+			if body, _ := io.ReadAll(r.Body); len(body) > 250_000 || bytes.Contains(body, []byte("forbidden")) {
+				w.WriteHeader(c.status)
+			} else {
+				keep()
+			}
+		})
+		others := slices.Repeat([]string{"SELECT 2"}, 300)
+		write(t, dir, slices.Concat(others, []string{c.sql}, others)...)
+		said := shipAll(t, dir, receiver)
+
+		want, got := slices.Collect(bytes.Lines(stored(t, dir))), slices.Collect(bytes.Lines(receiver.text))
+		at := slices.IndexFunc(want, func(line []byte) bool { return bytes.Contains(line, []byte(c.sql)) })
+		var short struct {
+			Shortened bool
+			Seq       int
+			Leaf      tlog.Hash
+			SQL       string
+		}
+		check(t, json.Unmarshal(got[at], &short))
+		if !short.Shortened || short.Seq != at || short.Leaf != tlog.RecordHash(bytes.TrimSpace(want[at])) || strings.HasSuffix(short.SQL, "€…") != c.hasStart {
+			t.Errorf("%s: record %d arrived as %s", c.name, at, got[at])
+		}
+		want[at] = got[at]
+		receiver.holds(t, bytes.Join(want, nil))
+		if cursor := saved(t, dir); cursor.Shortened != 1 || cursor.Stopped || said.FilterMessageSnippet("shortened").Len() != 1 || len(receiver.asked()) > 40 {
+			t.Errorf("%s: after %d requests the cursor is %+v", c.name, len(receiver.asked()), cursor)
+		}
+	}
+}
+
+func TestAReceiverThatRejectsEverythingStopsShippingAndNothingIsSkipped(t *testing.T) {
 	t.Parallel()
 	dir, c := t.TempDir(), newCollector(t)
-	c.limitTo(10_000)
-	write(t, dir, "SELECT 1", strings.Repeat("x", 20_000), "SELECT 2")
+	c.behave(func(w http.ResponseWriter, _ *http.Request, _ func()) { w.WriteHeader(http.StatusBadRequest) })
+	write(t, dir, "SELECT 1", "SELECT 2")
 	shipper, _ := start(t, dir, c)
 	await(t, "it stops", func() bool { return saved(t, dir).Stopped })
 	shipper.Drain()
-	if at := saved(t, dir); !c.has("SELECT 1") || c.has("SELECT 2") || !strings.Contains(at.Failure, "413") {
-		t.Fatalf("the cursor is %+v, and the receiver has %s", at, c.text)
+	if at := saved(t, dir); at.Next != 0 || at.Shortened != 0 || !strings.Contains(at.Failure, "400") || len(c.asked()) > 8 {
+		t.Fatalf("after %d requests the cursor is %+v", len(c.asked()), at)
 	}
 	c.answer.Store(nil)
 	shipAll(t, dir, c)
-	if c.holds(t, stored(t, dir)); c.duplicates > 0 {
-		t.Errorf("%d duplicates", c.duplicates)
-	}
+	c.holds(t, stored(t, dir))
 }
 
 func TestOnlyWhatIsSignedIsShipped(t *testing.T) {

@@ -44,6 +44,9 @@ func checkShipping(cfg *config.Config, now time.Time) Report {
 		if lag.Age >= veryLate {
 			finding.Severity = Problem
 		}
+	case lag.Shortened > 0:
+		finding.Severity, finding.Summary = Note, fmt.Sprintf("the receiver took %s only in a shortened form", export.Plural(lag.Shortened, "record"))
+		finding.Fix = "Let it take requests of 1 MB. The log on this host has those records whole."
 	}
 	if lag.Failure != "" {
 		finding.Details = append(finding.Details, lag.Failure)

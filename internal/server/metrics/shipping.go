@@ -10,10 +10,11 @@ import (
 )
 
 var (
-	lagRecords   = describe("audit_otlp_lag_records", "Signed records that the receiver has not yet taken.")
-	lagSeconds   = describe("audit_otlp_lag_seconds", "The age of the oldest such record; infinite if the log or the cursor cannot be read.")
-	shipStopped  = describe("audit_otlp_stopped", "1 while shipping waits for a reload, after a refusal that must not be retried.")
-	shipRejected = describe("audit_otlp_rejected_records", "Records that the receiver left out of a partial success.")
+	lagRecords    = describe("audit_otlp_lag_records", "Signed records that the receiver has not yet taken.")
+	lagSeconds    = describe("audit_otlp_lag_seconds", "The age of the oldest such record; infinite if the log or the cursor cannot be read.")
+	shipStopped   = describe("audit_otlp_stopped", "1 while shipping waits for a reload, after a refusal that must not be retried.")
+	shipRejected  = describe("audit_otlp_rejected_records", "Records that the receiver left out of a partial success.")
+	shipShortened = describe("audit_otlp_shortened_records", "Records that the receiver took only in a shortened form.")
 )
 
 // WatchShipping adds the series of audit.otlp, for as long as the log of a state folder is shipped.
@@ -25,7 +26,7 @@ func (m *Metrics) WatchShipping(stateDir string) {
 type shippingCollector string
 
 func (shippingCollector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{lagRecords, lagSeconds, shipStopped, shipRejected} {
+	for _, desc := range []*prometheus.Desc{lagRecords, lagSeconds, shipStopped, shipRejected, shipShortened} {
 		out <- desc
 	}
 }
@@ -46,4 +47,5 @@ func (stateDir shippingCollector) Collect(out chan<- prometheus.Metric) {
 	gauge(lagSeconds, lag.Age.Seconds())
 	gauge(shipStopped, oneIf(lag.Stopped))
 	gauge(shipRejected, float64(lag.Rejected))
+	gauge(shipShortened, float64(lag.Shortened))
 }

@@ -58,6 +58,8 @@ type Cursor struct {
 	// Rejected counts what partial successes left out, none of it before record RejectedFrom.
 	Rejected     int64 `json:"rejected"`
 	RejectedFrom int64 `json:"rejected_from"`
+	// Shortened counts the records that the receiver would take only in a shortened form.
+	Shortened int64 `json:"shortened,omitempty"`
 	// Failure says why the last attempt failed. Stopped means that no other will follow by itself.
 	Failure string `json:"failure"`
 	Stopped bool   `json:"stopped"`
