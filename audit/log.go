@@ -56,7 +56,8 @@ type Log struct {
 	shipped   atomic.Bool
 	retention atomic.Int64
 	failure   atomic.Pointer[error] // written under mu
-	stop      func()                // ends the upkeep goroutine and waits for it
+	failures  atomic.Int64
+	stop      func() // ends the upkeep goroutine and waits for it
 
 	// tending is held, before mu, for a round of upkeep, a change of key and Close. Only those write
 	// beside the records. The key and its handovers change under both locks.
@@ -88,6 +89,9 @@ type Receipt struct {
 	allowed   bool
 	// values is what an error may repeat. It is kept only if the intent was redacted.
 	values *redact.Call
+	// params and database are what an error may repeat of a call that is stored whole.
+	params   *[]Param
+	database string
 }
 
 // Covers reports whether sql is exactly the text that was recorded as allowed.
@@ -95,6 +99,17 @@ func (r Receipt) Covers(sql string) bool { return r.allowed && r.sql == sql }
 
 // Call returns the call's id.
 func (r Receipt) Call() string { return r.call }
+
+// stored returns the texts of the call that its first record holds.
+func (r Receipt) stored() []string {
+	texts := []string{r.sql, r.database}
+	if r.params != nil {
+		for _, param := range *r.params {
+			texts = append(texts, param.Text)
+		}
+	}
+	return texts
+}
 
 // NewID returns an id for a call or a session: a ULID, which sorts by time and is no secret.
 func NewID() string { return ulid.Make().String() }
@@ -114,15 +129,20 @@ func (l *Log) Err() error {
 	return nil
 }
 
+// Failures counts the times that the log has stopped being writable since it was opened.
+func (l *Log) Failures() int64 { return l.failures.Load() }
+
 // Intend records a call, and returns once the record is synced. It gives the call an id if it has none.
 func (l *Log) Intend(intent Intent) (Receipt, error) {
 	if intent.Call == "" {
 		intent.Call = NewID()
 	}
-	receipt := Receipt{call: intent.Call, sql: intent.SQL, allowed: intent.Rule == ""}
+	receipt := Receipt{call: intent.Call, sql: intent.SQL, allowed: intent.Rule == "", database: intent.Database}
 	literals := l.redact.Load()
 	if literals {
 		receipt.values = new(intent.values())
+	} else if len(intent.Params) > 0 {
+		receipt.params = new(intent.Params)
 	}
 	redacted := intent.redact(literals)
 	var scratch [1024]byte
@@ -147,6 +167,8 @@ func (l *Log) Finish(receipt Receipt, outcome Outcome) {
 		}
 		call.Rule, call.Error = outcome.Rule, clip(outcome.Error)
 		_, outcome.Error = redact.Literals(call)
+	} else if outcome.MayHoldRows {
+		outcome.Error = redact.RowData(clip(outcome.Error), receipt.stored()...)
 	}
 	var scratch [256]byte
 	body := outcome.appendTo(scratch[:0], receipt)

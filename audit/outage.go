@@ -99,6 +99,7 @@ func (l *Log) fail(cause error) {
 	err := fmt.Errorf("writing the audit log: %w", cause)
 	file.err = err
 	l.failure.Store(&err)
+	l.failures.Add(1)
 	// The first retry waits too, so that a program which is clearing the folder can finish.
 	l.outage = outage{since: time.Now(), cause: cause, retry: chore{time.Now()}}
 	// Outcomes are the only records whose writers have not waited, and so will not hear of this.

@@ -64,12 +64,14 @@ const (
 
 // An Outcome is the second record of an allowed call.
 type Outcome struct {
-	Result   Result
-	Rule     string // set if the gateway ended the call
-	Error    string
-	Rows     int64
-	Bytes    int64
-	Duration time.Duration
+	Result Result
+	Rule   string // set if the gateway ended the call
+	Error  string
+	// MayHoldRows says that Error is the database's own, and has what may be data from a row removed from it.
+	MayHoldRows bool
+	Rows        int64
+	Bytes       int64
+	Duration    time.Duration
 }
 
 // An Event is anything in the log that is not a call.

@@ -30,4 +30,5 @@ contents:
   - {src: "${STAGE}/completions/selectgate.fish", dst: /usr/share/fish/vendor_completions.d/selectgate.fish, expand: true}
   - {src: "${STAGE}/docs", dst: /usr/share/doc/selectgate, type: tree, expand: true}
   - {src: "${STAGE}/THIRD-PARTY-LICENSES", dst: /usr/share/doc/selectgate/THIRD-PARTY-LICENSES, expand: true}
+  - {src: deploy/alerts.yml, dst: /usr/share/selectgate/alerts.yml}
   - {src: LICENSE, dst: /usr/share/doc/selectgate/copyright}

@@ -45,6 +45,8 @@ type TLS struct {
 type Audit struct {
 	// Redact is audit.literals: redact.
 	Redact bool
+	// KeepErrors is audit.errors: keep.
+	KeepErrors bool
 	// Retention is zero to keep everything.
 	Retention time.Duration
 }

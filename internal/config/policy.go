@@ -25,6 +25,7 @@ func (c *Config) describe(root node, variables *variables) {
 	top := newSection(root, variables)
 	top.put("tls.allow_plaintext", c.TLS.AllowPlaintext)
 	top.put("audit.literals", either(c.Audit.Redact, "redact", "keep"))
+	top.put("audit.errors", either(c.Audit.KeepErrors, "keep", "redact"))
 	top.put("audit.retention", c.Audit.Retention)
 	if endpoint, err := url.Parse(c.OTLP.Endpoint); err == nil && endpoint.Host != "" {
 		top.put("audit.otlp.endpoint", endpoint.Scheme+"://"+endpoint.Host) // its path can be a secret

@@ -40,6 +40,7 @@ func (r *reader) config(root node) *Config {
 	})
 	r.section(sections["audit"], keys{
 		"literals":  func(n node) { c.Audit.Redact = r.choice(n, "keep", "redact") },
+		"errors":    func(n node) { c.Audit.KeepErrors = r.choice(n, "redact", "keep") },
 		"retention": bounded(r, &c.Audit.Retention, duration, "36500d"),
 		"otlp":      func(n node) { c.OTLP = r.otlp(n) },
 	})

@@ -10,6 +10,7 @@ import (
 	"github.com/selectgate/selectgate/audit"
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config"
+	"github.com/selectgate/selectgate/internal/evidence/logfile"
 	"github.com/selectgate/selectgate/internal/gate/login"
 	"github.com/selectgate/selectgate/internal/gate/login/credential"
 	"github.com/selectgate/selectgate/internal/upstream"
@@ -148,10 +149,5 @@ func (r *regime) pickDatabase(agent *config.Agent, client Client) (string, *clas
 		clip(client.Database, maxName), strings.Join(names, ", "))
 }
 
-// clip shortens text to at most limit bytes, without leaving half a UTF-8 character at its end.
-func clip(text string, limit int) string {
-	if len(text) <= limit {
-		return text
-	}
-	return strings.ToValidUTF8(text[:limit], "")
-}
+// clip shortens text to at most limit bytes, and marks the cut.
+func clip(text string, limit int) string { return logfile.Clip(text, limit) }

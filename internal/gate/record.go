@@ -91,9 +91,9 @@ func (s *Session) recordOutcome(c *call, err error) error {
 	case errors.Is(err, ErrCancelled), errors.Is(err, ErrClientGone):
 		outcome.Result, outcome.Error = audit.Cancelled, err.Error()
 	case err != nil:
-		outcome.Result, outcome.Error = audit.Failed, clip(err.Error(), maxErrorBytes)
+		outcome.Result, outcome.Error, outcome.MayHoldRows = audit.Failed, clip(err.Error(), maxErrorBytes), !s.gate.Config().Audit.KeepErrors
 		if s.account.TakeLog(int64(len(outcome.Error))) != nil {
-			outcome.Error = "left out: log_bytes_per_hour is spent"
+			outcome.Error, outcome.MayHoldRows = "left out: log_bytes_per_hour is spent", false
 		}
 	case c.meter.Truncated != nil:
 		outcome.Result, outcome.Rule = audit.Truncated, string(c.meter.Truncated.Rule)

@@ -32,7 +32,7 @@ func TestCallsAreRefusedWhileTheLogsFolderIsGone(t *testing.T) {
 	dbtest.Eventually(t, "the gateway to be ready", answers(http.StatusOK))
 	_, err := conn.ExecContext(t.Context(), "SELECT 2")
 	check(t, err)
-	if found, _ := evidence.Verify(g.StateDir); found.Damage == nil || len(found.Losses) != 1 || found.Calls != 1 {
+	if found, _ := evidence.Verify(g.StateDir); found.Damage == nil || len(found.Losses) != 1 || found.Calls != 1 || scrape(t, g)["audit_failures_total"] != 1 {
 		t.Errorf("verification found %+v", found)
 	}
 }

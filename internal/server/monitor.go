@@ -73,6 +73,7 @@ func (s *Server) serveMonitor(ctx context.Context, address string) error {
 		return fmt.Errorf("opening listen.metrics: %w", err)
 	}
 	s.gate.Observe(m.metrics.Observer())
+	m.metrics.WatchLog(s.audit)
 	m.adrift = s.gate.Adrift
 
 	routes := http.NewServeMux()

@@ -10,6 +10,92 @@ import (
 // frame matches the beginning and the end of a message where they only classify it.
 var frame = regexp.MustCompile(`(?s)^(selectgate: [a-z]+: |(?:ERROR|Error)(?: \d{4})?(?: \([0-9A-Z]{5}\))?: |\d[0-9A-Z]{3,4}: )?.*?( \(call [0-9A-Z]{26}\)| \(SQLSTATE [0-9A-Z]{5}\))?$`)
 
+func withinFrame(message string) (start, end int) {
+	parts := frame.FindStringSubmatchIndex(message)
+	if parts == nil {
+		return 0, len(message)
+	} else if parts[4] < 0 {
+		return max(parts[3], 0), len(message)
+	}
+	return max(parts[3], 0), parts[4]
+}
+
+// clauses are what MySQL quotes to say where in a statement an error is.
+var clauses = regexp.MustCompile(`^(?i:field list|(where|on|having|order|from) clause|group statement|select|where|on|having|(order|group) by)$`)
+
+// RowData removes from a database's error whatever may have come from a row. A word stays if it is
+// in the texts that are stored anyway or, outside quotes, a common word of errors. The quotations go
+// all together or not at all, since a value can hold quotes of its own.
+func RowData(message string, stored ...string) string {
+	start, end := withinFrame(message)
+	text := message[start:end]
+	isStored := map[string]bool{}
+	for from, to := range words(text) {
+		isStored[strings.ToLower(text[from:to])] = false
+	}
+	for _, other := range stored {
+		for from, to := range words(other) {
+			word := strings.ToLower(other[from:to])
+			if _, wanted := isStored[word]; wanted {
+				isStored[word] = true
+			}
+		}
+	}
+	hidden, quoted := make(mask, len(text)), make(mask, len(text))
+	quoted.quotations(text)
+	suspect := false
+	for from, to := range words(text) {
+		if word := strings.ToLower(text[from:to]); !isStored[word] && !vocabulary[word] {
+			hidden.hide(from, to)
+			suspect = suspect || quoted[from]
+		}
+	}
+	for quotation := range quotationsOf(text) {
+		for from, to := range words(quotation) {
+			suspect = suspect || !isStored[strings.ToLower(quotation[from:to])] && !clauses.MatchString(quotation)
+		}
+	}
+	if suspect {
+		hidden.quotations(text)
+	}
+	hidden.joinNeighbours(text)
+	if strings.HasSuffix(text, "…") { // the mark of a cut stays
+		clear(hidden[len(text)-len("…"):])
+	}
+	return message[:start] + hidden.apply(text) + message[end:]
+}
+
+// quotesOf gives the start and end of each quote that is not an apostrophe.
+func quotesOf(text string) iter.Seq2[int, int] {
+	return func(yield func(int, int) bool) {
+		for i, r := range text {
+			apostrophe := r == '\'' && i > 0 && isWord(text[i-1]) && i+1 < len(text) && isWord(text[i+1])
+			if strings.ContainsRune(quotes, r) && !apostrophe && !yield(i, i+utf8.RuneLen(r)) {
+				return
+			}
+		}
+	}
+}
+
+// quotationsOf gives what lies between the first quote and the second, the third and the fourth, and so on.
+func quotationsOf(text string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		open := -1
+		for from, to := range quotesOf(text) {
+			if open < 0 {
+				open = to
+			} else if quotation := text[open:from]; yield(quotation) {
+				open = -1
+			} else {
+				return
+			}
+		}
+		if open >= 0 {
+			yield(text[open:])
+		}
+	}
+}
+
 // cleanMessage removes from the call's error whatever is quoted and whatever repeats a literal or a
 // parameter. A database's message can also hold a stored value, or anything that a function cares to
 // raise, so of those it keeps only known words.
@@ -17,12 +103,7 @@ func cleanMessage(call *Call, literals mask) string {
 	if call.Error == "" {
 		return ""
 	}
-	start, end := 0, len(call.Error)
-	if parts := frame.FindStringSubmatchIndex(call.Error); parts != nil {
-		if start = max(parts[3], 0); parts[4] >= 0 {
-			end = parts[4]
-		}
-	}
+	start, end := withinFrame(call.Error)
 	text := call.Error[start:end]
 	hidden := make(mask, len(text))
 	hidden.quotations(text)
@@ -59,15 +140,11 @@ func cleanMessage(call *Call, literals mask) string {
 // quotations hides from the first quote to the last, since servers do not escape those in between.
 func (m mask) quotations(text string) {
 	first, last, count := -1, 0, 0
-	for i, r := range text {
-		apostrophe := r == '\'' && i > 0 && isWord(text[i-1]) && i+1 < len(text) && isWord(text[i+1])
-		if !strings.ContainsRune(quotes, r) || apostrophe {
-			continue
-		}
+	for from, to := range quotesOf(text) {
 		if first < 0 {
-			first = i
+			first = from
 		}
-		last, count = i+utf8.RuneLen(r), count+1
+		last, count = to, count+1
 	}
 	if first < 0 {
 		return

@@ -1,6 +1,7 @@
 package redact
 
 import (
+	"cmp"
 	"strings"
 	"testing"
 
@@ -207,4 +208,29 @@ func FuzzNothingGrows(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestRowDataLeavesAnErrorAndWhatTheCallSaidStays(t *testing.T) {
+	const sql = "SELECT nme, string_agg(email, ',')::int, frob(1) FROM Custmers WHERE id = 7"
+	for message, want := range map[string]string{
+		`ERROR: invalid input syntax for type integer: "ann@example.com,bob@example.com" (SQLSTATE 22P02)`: `ERROR: invalid input syntax for type integer: ? (SQLSTATE 22P02)`,
+		`invalid input syntax for type integer: "cancelled"`:                                               `invalid input syntax for type integer: ?`,
+		`invalid input syntax for type integer: "email" O'Hara "id"`:                                       `invalid input syntax for type integer: ?`,
+		`invalid input syntax for type integer: "Ann Lee,Bo…`:                                              `invalid input syntax for type integer: ?…`,
+		`ERROR 1105 (HY000): XPATH syntax error: '~李雷'`:                                                    `ERROR 1105 (HY000): ? syntax error: ?`,
+		`ERROR 1690 (22003): BIGINT value is out of range in '(4111111111111111 * 7)'`:                     `ERROR 1690 (22003): BIGINT value is out of range in ?`,
+		`no salary of 91000.50 for Ann Lee`:                                                                `no ? of ? for ?`,
+
+		`column "nme" does not exist`:                    "",
+		`invalid input syntax for type integer: "given"`: "",
+		`function frob(integer) does not exist`:          "",
+		`division by zero`:                               "",
+		`Unknown column 'nme' in 'field list'`:           "",
+		`Table 'shop.custmers' doesn't exist`:            "",
+		`operator does not exist: text = integer`:        "",
+	} {
+		if got := RowData(message, sql, "shop", "given"); got != cmp.Or(want, message) {
+			t.Errorf("%s\n got %s\nwant %s", message, got, cmp.Or(want, message))
+		}
+	}
 }

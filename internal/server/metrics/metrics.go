@@ -127,6 +127,13 @@ func (m *Metrics) seriesOf(agent string) series {
 	return s
 }
 
+// WatchLog adds the count of the audit log's failures, which can be over before a scrape sees them.
+func (m *Metrics) WatchLog(log *audit.Log) {
+	promauto.With(m.registry).NewCounterFunc(prometheus.CounterOpts{
+		Name: "selectgate_audit_failures_total", Help: "Times that the audit log could not be written, or lost a file.",
+	}, func() float64 { return float64(log.Failures()) })
+}
+
 // Synced counts one sync of the audit log.
 func (m *Metrics) Synced(took time.Duration) { m.syncs.Observe(took.Seconds()) }
 
