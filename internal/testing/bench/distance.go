@@ -112,10 +112,10 @@ func (b *bench) task(d database, r route) (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
-	for _, sql := range []string{"BEGIN", "SELECT * FROM " + d.table + " LIMIT 1", "COMMIT"} {
-		if err == nil {
-			_, err = client.ExecContext(b.ctx, sql)
-		}
+	tx, err := client.BeginTx(b.ctx, nil)
+	if err == nil {
+		_, err = tx.ExecContext(b.ctx, "SELECT * FROM "+d.table+" LIMIT 1")
+		err = errors.Join(err, tx.Commit())
 	}
 	err = errors.Join(err, client.Close())
 	return time.Since(began), err

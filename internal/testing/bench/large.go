@@ -15,7 +15,7 @@ import (
 
 // largeStatement returns about 1 MB that is costly to parse, and that no server takes long to turn down.
 func largeStatement(serial int) string {
-	return fmt.Sprintf("SELECT 'text %d'", serial) + strings.Repeat(", abc+defg", 100_000)
+	return fmt.Sprintf("SELECT 'text %d'", serial) + strings.Repeat(", abcdefghi+jklmnopq", 50_000)
 }
 
 // manyDatabases is how many a gateway has in the measurement of large statements. They are all one on the server.
