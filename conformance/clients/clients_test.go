@@ -20,6 +20,8 @@ func TestClientsSeeWhatTheySeeDirectly(t *testing.T) {
 		{"psycopg", classify.Postgres, python("with_psycopg.py")},
 		{"psycopg2", classify.Postgres, python("with_psycopg2.py")},
 		{"asyncpg", classify.Postgres, python("with_asyncpg.py")},
+		{"Django", classify.Postgres, python("with_django.py")},
+		{"psqlODBC", classify.Postgres, odbc("with_odbc.py")},
 		{"node-pg", classify.Postgres, node("with-pg.js")},
 		{"mysql", classify.MySQL, shell("mysql")},
 		{"PyMySQL", classify.MySQL, python("with_mysql.py", "pymysql")},

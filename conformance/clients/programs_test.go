@@ -61,6 +61,17 @@ func python(file string, args ...string) program {
 	}
 }
 
+// odbc runs a Python program with the path of Debian's psqlODBC.
+func odbc(file string) program {
+	return func(t *testing.T, server *testdb.Server) []string {
+		drivers, _ := filepath.Glob("/usr/lib/*/odbc/psqlodbcw.so") // fails only on a bad pattern
+		if len(drivers) == 0 {
+			need(t, "/usr/lib/odbc/psqlodbcw.so")
+		}
+		return python(file, drivers...)(t, server)
+	}
+}
+
 func node(file string) program {
 	return func(t *testing.T, _ *testdb.Server) []string {
 		need(t, "node", installed("node/.installed"))

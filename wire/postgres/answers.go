@@ -12,6 +12,22 @@ type answers struct {
 	// simple is set while a Query message is being answered.
 	simple bool
 	copy   copyState
+	// fetched holds back the first rows of a FETCH, and fetchedBytes counts all of them. A server
+	// answers one with rows or with an error, never both, and psqlODBC crashes on both.
+	fetched      [][]byte
+	fetchedBytes int
+}
+
+const maxHeldBack = 1 << 20
+
+// reset forgets the call that has ended. Rows that are still held back came before its error.
+func (a *answers) reset() { *a = answers{out: a.out} }
+
+func (a *answers) release() {
+	for _, row := range a.fetched {
+		a.out.Message('D', row)
+	}
+	a.fetched = nil
 }
 
 // A copyState says how far a COPY TO STDOUT has got.
@@ -26,6 +42,8 @@ const (
 )
 
 func (a *answers) Reply(reply proto.Reply) {
+	a.release()
+	a.fetchedBytes = 0
 	switch kind := reply.Kind; {
 	case a.simple && (kind == proto.ParseComplete.Kind || kind == proto.BindComplete.Kind || kind == proto.NoData.Kind):
 		return
@@ -43,6 +61,15 @@ func (a *answers) Reply(reply proto.Reply) {
 func (a *answers) Row(row proto.Row) error {
 	if a.copy == binaryAnnounced {
 		a.copy = binaryCopy
+	}
+	if row.Fetched {
+		const overhead = 32
+		if a.fetchedBytes += row.Size + overhead; a.fetchedBytes <= maxHeldBack {
+			body, err := row.From.Prefix(row.Size, row.Size)
+			a.fetched = append(a.fetched, body)
+			return err
+		}
+		a.release()
 	}
 	return row.From.CopyBody(a.out, row.Kind, row.Size)
 }

@@ -20,7 +20,7 @@ func TestACursorWithHoldKeepsItsRowsWhileTheSessionSeesNewOnes(t *testing.T) {
 	client.want(queries("DECLARE h CURSOR WITH HOLD FOR SELECT n FROM growing ORDER BY n DESC"), "done DECLARE", "ready I")
 	dbtest.Exec(t, server, "shop", "INSERT INTO growing VALUES (6)")
 	client.want(queries("SELECT max(n) FROM growing", "FETCH 2 h"), `row ["6"]`, "done", "ready I", `row ["5"]`, `row ["4"]`, "done", "ready I")
-	client.want(queries("FETCH 2 h"), `row ["3"]`, "ERROR 54000", "ready I")
+	client.want(queries("FETCH 2 h"), "ERROR 54000", "ready I")
 	client.want(queries("CLOSE h"), "done CLOSE CURSOR", "ready I")
 	dbtest.Exec(t, server, "shop", "SET lock_timeout = '1min'", "ALTER TABLE growing ADD m int")
 	if text := logged(); strings.Contains(text, "COMMIT") || !strings.Contains(text, "WITH HOLD") {

@@ -153,7 +153,7 @@ func (s *session) refuse(kind byte, start []byte, size int, reason *classify.Ref
 
 // report sends the error of a call, if it had one.
 func (s *session) report(err error) {
-	s.answers.simple, s.answers.copy = false, noCopy
+	s.answers.reset()
 	switch {
 	case err == nil:
 		return

@@ -284,7 +284,7 @@ func (r *relay) readRows(ctx context.Context) error {
 			return err
 		}
 		if kind == 'D' || kind == 'd' {
-			if err := r.pass(ctx, proto.Row{Kind: kind, Size: size, From: r.link.in, Framing: r.framing(size)}); err != nil {
+			if err := r.pass(ctx, proto.Row{Kind: kind, Size: size, From: r.link.in, Framing: r.framing(size), Fetched: r.Plan.Kind == classify.Fetch}); err != nil {
 				return err
 			}
 			continue

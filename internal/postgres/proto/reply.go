@@ -30,6 +30,8 @@ type Row struct {
 	From *Reader
 	// Framing is set for the header or trailer of a COPY, which has bytes but is no row.
 	Framing bool
+	// Fetched is set for a row of a FETCH.
+	Fetched bool
 }
 
 // The replies that have no body.

@@ -163,11 +163,11 @@ func (g *Gateway) Panics() int { return g.logged.FilterMessageSnippet("panicked"
 func (g *Gateway) Write(tb testing.TB, setup Setup) {
 	tb.Helper()
 	g.Setup = setup
-	if setup.DSN == "" && os.Getenv(route) == "pgbouncer" && g.Dialect == classify.Postgres {
+	if os.Getenv(route) == "pgbouncer" && g.Dialect == classify.Postgres {
 		if g.pooler == nil {
 			g.pooler = dbtest.PgBouncer(tb, setup.Server, testdb.TransactionPooling)
 		}
-		setup.DSN = g.pooler.DSN(setup.database())
+		setup.DSN = strings.Replace(cmp.Or(setup.DSN, setup.Server.DSN(setup.database())), setup.Server.Address(), g.pooler.Address(), 1)
 	}
 	if err := os.WriteFile(g.ConfigPath, []byte(setup.Config()), 0o600); err != nil {
 		tb.Fatal(err)
