@@ -41,6 +41,9 @@ var statementsByRule = map[classify.Rule]string{
 		EXPLAIN (GENERIC_PLAN) SELECT $1
 		SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; DISCARD TEMP; SET standard_conforming_strings = on
 		SET client_encoding = UTF8; SELECT 'é'
+		SET work_mem = '64MB'; SET work_mem = 65536; SET temp_buffers = 8192; SET hash_mem_multiplier = 2; RESET work_mem
+		SET CONSTRAINTS ALL DEFERRED; SET XML OPTION DOCUMENT; SET enable_partitionwise_join = on
+		SELECT set_config('bytea_output', 'hex', false) FROM pg_settings WHERE name = 'bytea_output'
 		SELECT 'é'; SET client_encoding = LATIN1; SELECT 'e'`,
 	classify.RuleWrite: `
 		insert into t values (1)
@@ -65,7 +68,6 @@ var statementsByRule = map[classify.Rule]string{
 		CALL p()
 		LISTEN c
 		COMMIT PREPARED 'x'
-		SET CONSTRAINTS ALL DEFERRED
 		EXPLAIN (DEBUG) SELECT 1
 		SELECT DEFAULT
 		SET search_path = pg_toast; EXECUTE p
@@ -93,10 +95,27 @@ var statementsByRule = map[classify.Rule]string{
 		SET ROLE r
 		SET "ROLE" = r
 		SET app.tenant = 2
-		RESET work_mem
+		RESET log_statement
+		SET work_mem = 65537
+		SET work_mem = '0.1GB'
+		SET work_mem = '1e9'
+		SET work_mem = '0x7fffffff'
+		SET work_mem = '1 gb'
+		SET temp_buffers = 8193
+		SET hash_mem_multiplier = 2.5
+		SET hash_mem_multiplier = '010'
+		SET row_security = off
+		SET "enable_x.y" = on
+		SET max_parallel_workers = 1000
+		SELECT set_config('jit', 'on', false) FROM pg_settings
+		SELECT set_config('jit', 'on', false) FROM pg_settings WHERE name > 'jit'
+		SELECT set_config('jit', 'on', false) FROM pg_settings s(a, name) WHERE name = 'on'
+		SELECT set_config('jit', 'on', false) FROM pg_settings, t WHERE name = 'jit'
+		SELECT set_config('jit', 'on', false) FROM hr.pg_settings WHERE name = 'jit'
+		SELECT set_config('jit', 'on', false) FROM pg_settings WHERE name = 'jit' LIMIT 0
+		SELECT set_config(name, 'on', false) FROM pg_settings WHERE name = 'jit'
 		SET jit FROM CURRENT
 		SET TRANSACTION SNAPSHOT 'x'
-		SET XML OPTION DOCUMENT
 		SET NAMES 'Shift_JIS'
 		SET client_encoding = GB18030
 		SET backslash_quote = on
@@ -111,7 +130,7 @@ var statementsByRule = map[classify.Rule]string{
 		SET client_encoding = LATIN1; SELECT 'é'
 		RESET ALL; SELECT 'é'
 		SELECT set_config('transaction_read_only', NULL, true)
-		SELECT set_config('default_transaction_read_only', 'on', false)
+		SELECT set_config('default_transaction_read_only', 'off', false)
 		SELECT set_config('standard_conforming_strings', $1, false)
 		SELECT set_config($1, 'on', false)
 		SELECT set_config('jit'::varchar(1), 'on', false)
@@ -216,6 +235,23 @@ func TestStatementsSayWhatTheyDo(t *testing.T) {
 		}
 		if !reflect.DeepEqual(verdict.Statements, []statement{want}) {
 			t.Errorf("%s: %v\n got %+v\nwant %+v", sql, verdict.Refusal, verdict.Statements, want)
+		}
+	}
+}
+
+func TestPolicyAddsSettingsAndBoundsMemory(t *testing.T) {
+	policy := &classify.Policy{AllowSettings: []string{"app.locale", "role", "work_mem", "standard_conforming_strings"}, MaxSessionMemory: 1 << 30}
+	for sql, want := range map[string]classify.Rule{
+		"SET App.Locale = 'de'; RESET app.locale; SELECT set_config('app.locale', $1, true)": allowed,
+		"SET work_mem = '1GB'":                  allowed,
+		"SET work_mem = '1025MB'":               classify.RuleSetting,
+		"SET app.tenant = 1":                    classify.RuleSetting,
+		"SET app.locale = a, b":                 classify.RuleSetting,
+		"SET role = r":                          classify.RuleSetting,
+		"SET standard_conforming_strings = off": classify.RuleSetting,
+	} {
+		if verdict := Classify(sql, Session{}, policy, nil); ruleOf(verdict) != want {
+			t.Errorf("%s: %v", sql, verdict.Refusal)
 		}
 	}
 }

@@ -55,13 +55,12 @@ var refusedNodes = map[string]refusedNode{
 
 	"CreateTableAsStmt": {true, "CREATE ... AS would change the schema" + readOnly + "use WITH to name a result"},
 
-	"CallStmt":           {false, "CALL runs code that the gateway cannot check; use SELECT"},
-	"DoStmt":             {false, "DO runs code that the gateway cannot check; use SELECT"},
-	"LoadStmt":           {false, "LOAD runs code that the gateway cannot check; use SELECT"},
-	"ListenStmt":         {false, "LISTEN is not allowed; poll with SELECT"},
-	"NotifyStmt":         {false, "NOTIFY would signal other sessions; only reads are allowed"},
-	"CheckPointStmt":     {false, "CHECKPOINT is for the database's administrator; only reads are allowed"},
-	"ConstraintsSetStmt": {false, "SET CONSTRAINTS has no use in a read-only transaction; leave it out"},
+	"CallStmt":       {false, "CALL runs code that the gateway cannot check; use SELECT"},
+	"DoStmt":         {false, "DO runs code that the gateway cannot check; use SELECT"},
+	"LoadStmt":       {false, "LOAD runs code that the gateway cannot check; use SELECT"},
+	"ListenStmt":     {false, "LISTEN is not allowed; poll with SELECT"},
+	"NotifyStmt":     {false, "NOTIFY would signal other sessions; only reads are allowed"},
+	"CheckPointStmt": {false, "CHECKPOINT is for the database's administrator; only reads are allowed"},
 }
 
 func wordSet(words string) map[string]bool {

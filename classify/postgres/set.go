@@ -36,7 +36,7 @@ func (j *judge) set(n syntax.Node) classify.Statement {
 }
 
 func (j *judge) assign(name, value string, local bool) []classify.Setting {
-	setting, ignored, refusal := Setting(name, value)
+	setting, ignored, refusal := SettingUnder(j.policy, name, value)
 	if refusal != nil {
 		j.refuse(nil, refusal.Rule, "%s", refusal.Reason)
 	}
@@ -49,18 +49,18 @@ func (j *judge) assign(name, value string, local bool) []classify.Setting {
 
 func (j *judge) reset(name string, local bool) []classify.Setting {
 	name = strings.Clone(lowerASCII(name))
-	if settings[name] == 0 {
+	if kindOf(j.policy, name) == 0 {
 		j.refuse(nil, classify.RuleSetting, "%s", refuseSetting(name).Reason)
 	}
-	if !passedOn(name) {
+	if !j.passedOn(name) {
 		return nil
 	}
 	return []classify.Setting{{Name: name, Reset: true, Local: local}}
 }
 
 // passedOn reports whether a change of the setting may reach the server.
-func passedOn(name string) bool {
-	kind := settings[name]
+func (j *judge) passedOn(name string) bool {
+	kind := kindOf(j.policy, name)
 	return kind != 0 && kind != pinned && kind != pinnedOn && kind != resetOnly
 }
 
@@ -91,7 +91,7 @@ func (j *judge) valueOf(name string, args syntax.Node) string {
 	if settings[name] == schemaList {
 		return SearchPath(values)
 	}
-	if len(values) > 1 && name != "datestyle" && settings[name] != 0 {
+	if len(values) > 1 && name != "datestyle" && kindOf(j.policy, name) != 0 {
 		j.refuse(nil, classify.RuleSetting, "SET %s takes one value; give only one", name)
 	}
 	return strings.Join(values, ", ")
@@ -152,10 +152,10 @@ func builtInName(list syntax.Node) string {
 }
 
 // isSetConfig reports whether a SELECT calls set_config and has nothing that could make the call
-// run twice, not at all, or before other work.
+// run twice or before other work. It runs unless the result has no rows.
 func isSetConfig(n syntax.Node) bool {
 	for field := range n.Children() {
-		if !field.IsScalar() && field.Key() != "targetList" {
+		if key := field.Key(); !field.IsScalar() && key != "targetList" && (key != "fromClause" && key != "whereClause" || !picksSetting(n)) {
 			return false
 		}
 	}
@@ -171,6 +171,21 @@ func isSetConfig(n syntax.Node) bool {
 		}
 	}
 	return found
+}
+
+// picksSetting reports whether a SELECT has FROM pg_settings WHERE name = '...', or the like. That is how
+// pgAdmin sets what an older server may not have.
+func picksSetting(n syntax.Node) bool {
+	from, where := n.Field("fromClause"), n.Field("whereClause")
+	item, column := from.Item(0), where.Field("lexpr")
+	if builtInName(column.Field("funcname")) == "lower" && column.Field("args").Len() == 1 {
+		column = column.Field("args").Item(0)
+	}
+	names := column.Field("fields").Names()
+	ofSettings := item.Text("relname") == "pg_settings" ||
+		item.Field("functions").Len() == 1 && builtInName(firstCall(item).Field("funcname")) == "pg_show_all_settings"
+	return from.Len() == 1 && ofSettings && !item.Field("alias").Has("colnames") && len(names) > 0 && names[len(names)-1] == "name" &&
+		where.Text("kind") == "AEXPR_OP" && builtInName(where.Field("name")) == "=" && where.Field("rexpr").Has("sval")
 }
 
 func isPlainCall(call syntax.Node) bool {
@@ -190,6 +205,10 @@ func isPlainCall(call syntax.Node) bool {
 // setConfig judges a SELECT for which isSetConfig holds.
 func (j *judge) setConfig(n syntax.Node) classify.Statement {
 	statement := classify.Statement{Kind: classify.SetConfig}
+	j.walk(n.Field("fromClause"))
+	if j.walk(n.Field("whereClause")); j.query.otherRows { // a name there is not the server's own
+		j.refuse(nil, classify.RuleSetting, "%s", setConfigAdvice)
+	}
 	for target := range n.Field("targetList").Children() {
 		call := target.Field("val")
 		if builtInName(call.Field("funcname")) != "set_config" {
@@ -211,7 +230,8 @@ func (j *judge) setConfig(n syntax.Node) classify.Statement {
 		switch {
 		case !named || parseBoolean(flag) == "" || args.Len() != 3:
 			j.refuse(call, classify.RuleSetting, "%s", setConfigAdvice)
-		case !passedOn(name):
+		case (settings[name] == pinned || settings[name] == pinnedOn) && parseBoolean(text) == "on": // as it is already
+		case !j.passedOn(name):
 			j.refuse(call, classify.RuleSetting, "%s", refuseSetting(name).Reason)
 		case given:
 			statement.Settings = append(statement.Settings, j.assign(name, text, local)...)

@@ -89,7 +89,7 @@ func (j *judge) dispatch(n syntax.Node, text string) classify.Statement {
 		return j.copyOut(n, text)
 	case "VariableShowStmt":
 		return classify.Statement{Kind: classify.Read, CatalogOnly: true}
-	case "UnlistenStmt": // pools send it; nothing can be listening
+	case "UnlistenStmt", "ConstraintsSetStmt": // pools and ORMs send them; nothing can be listening, or have a check to defer
 		return classify.Statement{Kind: classify.Read}
 	case "VariableSetStmt":
 		return j.set(n)

@@ -155,7 +155,7 @@ func (j *judge) checkNeeds(u *use, e entry, n *needs, home []string) {
 			continue
 		}
 		matters := slices.Contains(n.named, name) || slices.Contains(n.named, "")
-		switch known := settings[name] != 0; {
+		switch known := kindOf(&classify.Policy{}, name) != 0; {
 		case name == searchPath: // a cursor's functions run on the path of each FETCH
 			matters = matters || n.home && !j.moved && !slices.Equal(j.pathOf(value), home)
 		case name == "timezone":
@@ -190,12 +190,6 @@ func (j *judge) operatorSchemas(name string, path []string, n *needs) []string {
 	}
 	return slices.DeleteFunc(slices.Clone(path), func(schema string) bool { return !has[schema] })
 }
-
-// formatSettings say how values are read, written or compared.
-var formatSettings = wordSet(`
-	bytea_output datestyle default_text_search_config extra_float_digits intervalstyle lc_monetary lc_numeric lc_time
-	quote_all_identifiers timezone_abbreviations xmlbinary xmloption
-	pg_trgm.similarity_threshold pg_trgm.strict_word_similarity_threshold pg_trgm.word_similarity_threshold`)
 
 // isDefault reports whether a value is certain to mean what a new session has. Drivers set several so.
 func (j *judge) isDefault(name, value string) bool {

@@ -31,7 +31,7 @@ func (h *Handshake) OpenPostgres(ctx context.Context, proved bool, startup []pro
 	s.Session, err = h.open(ctx, proved, func(ctx context.Context, opening *Session) (connection, error) {
 		var settings []classify.Setting
 		for _, asked := range startup {
-			setting, ignored, refusal := pgclassify.Setting(asked.Name, asked.Value)
+			setting, ignored, refusal := pgclassify.SettingUnder(opening.agent.Policy, asked.Name, asked.Value)
 			if refusal != nil {
 				return nil, refusal
 			}
@@ -78,7 +78,7 @@ func (s *PostgresSession) Step(messages *proto.Step) error {
 		sql: step.SQL(), params: step.Params(), size: int64(len(step.SQL())),
 		prepare: !messages.Bind && !messages.Execute, fetches: step.Fetches(),
 		classify: func(ctx context.Context, policy *classify.Policy) (*classify.Verdict, error) {
-			return s.conn.JudgeStep(step, s.db.Judge(ctx, policy))
+			return s.conn.JudgeStep(step, policy, s.db.Judge(ctx, policy))
 		},
 		run: func(run *upstream.Run) error { return s.conn.RunStep(run, step, s.out) },
 	}

@@ -95,7 +95,7 @@ func (c *client) step(messages proto.Step) string {
 	if err != nil {
 		return c.sync("", err)
 	}
-	verdict, _ := c.JudgeStep(step, c.judge)
+	verdict, _ := c.JudgeStep(step, &classify.Policy{}, c.judge)
 	if verdict.Refusal != nil {
 		return c.sync("", verdict.Refusal)
 	}

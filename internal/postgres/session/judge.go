@@ -57,7 +57,7 @@ func (s *Session) JudgeQuery(sql string, judge Judge) (*classify.Verdict, error)
 
 // JudgeStep judges a step. A prepared statement is judged anew each time, so that no change of policy,
 // search path or catalog can be outlived.
-func (s *Session) JudgeStep(step *Step, judge Judge) (*classify.Verdict, error) {
+func (s *Session) JudgeStep(step *Step, policy *classify.Policy, judge Judge) (*classify.Verdict, error) {
 	verdict, err := s.judge(step.SQL(), step.state, judge)
 	switch {
 	case err != nil || verdict.Refusal != nil:
@@ -69,7 +69,7 @@ func (s *Session) JudgeStep(step *Step, judge Judge) (*classify.Verdict, error) 
 	case step.Messages.Bind && verdict.Statements[0].Kind == classify.SetConfig:
 		bound := *verdict
 		bound.Statements = slices.Clone(verdict.Statements)
-		bound.Statements[0].Settings, bound.Refusal = s.bindSettings(step, verdict.Statements[0].Settings)
+		bound.Statements[0].Settings, bound.Refusal = s.bindSettings(step, policy, verdict.Statements[0].Settings)
 		return &bound, nil
 	default:
 		return verdict, nil
@@ -153,7 +153,7 @@ func (s *Session) judge(sql string, state pgclassify.Session, judge Judge) (*cla
 }
 
 // bindSettings judges the values that set_config gets from parameters.
-func (s *Session) bindSettings(step *Step, settings []classify.Setting) (bound []classify.Setting, _ *classify.Refusal) {
+func (s *Session) bindSettings(step *Step, policy *classify.Policy, settings []classify.Setting) (bound []classify.Setting, _ *classify.Refusal) {
 	values := step.Messages.Values
 	for _, setting := range settings {
 		switch i := setting.Param - 1; {
@@ -164,7 +164,7 @@ func (s *Session) bindSettings(step *Step, settings []classify.Setting) (bound [
 		case values[i] == nil:
 			setting = classify.Setting{Name: setting.Name, Reset: true, Local: setting.Local}
 		default:
-			judged, ignored, refusal := pgclassify.Setting(setting.Name, pgclassify.Decode(string(values[i]), s.Encoding()))
+			judged, ignored, refusal := pgclassify.SettingUnder(policy, setting.Name, pgclassify.Decode(string(values[i]), s.Encoding()))
 			if ignored {
 				refusal = classify.Refuse(classify.RuleSetting, "%s cannot be changed by set_config; leave it as it is", setting.Name)
 			}

@@ -131,7 +131,9 @@ func (s *Session) Ran(step *Step, r *Request, outcome *Outcome, err error) error
 			return proto.Errorf("25P01", "DECLARE CURSOR can only be used in transaction blocks")
 		}
 		step.portal.started = true
-		s.apply(step, r, outcome.Reported)
+		if step.Judged.Kind != classify.SetConfig || string(outcome.Ending.Body) != "SELECT 0\x00" { // with no row, set_config has not run
+			s.apply(step, r, outcome.Reported)
+		}
 	}
 	if step.Messages.Execute {
 		step.portal.open = err == nil && outcome.Ending.Kind == 's'

@@ -182,7 +182,9 @@ func (s *Session) Enter(limits upstream.Timeouts) State {
 // bring any estimate to zero, so only those stay that decide what its text means.
 func (s State) ForEstimate() State {
 	s.Running = slices.DeleteFunc(slices.Concat(s.Settings, s.Running), func(setting Setting) bool {
-		return !isTimeout(setting.Name) && !slices.Contains(meaningSettings, setting.Name)
+		// Row security or a view may read one that the operator has allowed. pgvector's change its estimates.
+		custom := strings.Contains(setting.Name, ".") && !strings.HasPrefix(setting.Name, "hnsw.") && !strings.HasPrefix(setting.Name, "ivfflat.")
+		return !custom && !isTimeout(setting.Name) && !slices.Contains(meaningSettings, setting.Name)
 	})
 	return s
 }
