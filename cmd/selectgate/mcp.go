@@ -14,8 +14,8 @@ func mcpCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "mcp --dsn DSN",
 		Short: "Serve a gateway's database to an MCP client, on stdio",
-		Long: "Offers the tools list_tables, describe_table, query and explain. It logs in to a gateway as an agent,\n" +
-			"so that agent's policy and limits apply and every call is recorded. A database's own DSN is refused.",
+		Long: "Offers the tools list_tables, search_schema, describe_table, query and explain. It logs in to a gateway as an\n" +
+			"agent, so that agent's policy and limits apply and every call is recorded. A database's own DSN is refused.",
 		Example: "  SELECTGATE_DSN=postgres://wren:secret@127.0.0.1:6543/shop selectgate mcp",
 		Args:    cobra.NoArgs,
 	}

@@ -32,7 +32,7 @@ type Config struct {
 
 // Listen holds the addresses to serve on. One that is empty is not opened.
 type Listen struct {
-	Postgres, MySQL, Metrics string
+	Postgres, MySQL, HTTP, Metrics string
 }
 
 // TLS configures the clients' leg.

@@ -34,6 +34,7 @@ func (r *reader) config(root node) *Config {
 	r.section(sections["listen"], keys{
 		"postgres": func(n node) { c.Listen.Postgres = r.address(n) },
 		"mysql":    func(n node) { c.Listen.MySQL = r.address(n) },
+		"http":     func(n node) { c.Listen.HTTP = r.address(n) },
 		"metrics":  func(n node) { c.Listen.Metrics = r.address(n) },
 
 		"trusted_proxies": func(n node) { c.Proxies = r.proxies(n) },

@@ -75,6 +75,7 @@ func (s *Session) pipeline(req *request) error {
 		return c.sign(refusal)
 	}
 	suspended, err := s.run(c, req) // counts as it goes, through c.meter
+	s.remarks = s.remarksOn(c)
 	if err == nil && suspended != nil && canLast {
 		s.suspended[suspended] = c
 		return nil

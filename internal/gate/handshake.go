@@ -90,20 +90,29 @@ func (h *Handshake) open(ctx context.Context, proved bool, connect connector) (*
 	return s, nil
 }
 
-func (h *Handshake) admit(ctx context.Context, proved bool) (*Session, error) {
+// authenticate gives the verdict on the login, and returns its agent under the configuration in force.
+func (h *Handshake) authenticate(ctx context.Context, proved bool) (*regime, *config.Agent, error) {
 	g, address, user := h.gate, h.client.Address.Addr(), h.client.User
 	// The wait comes before the answer, right or wrong, so that its length gives nothing away.
 	if err := g.throttle.Wait(ctx, address, user); err != nil {
-		return nil, classify.Refuse(classify.RuleRate, "too many failed logins from this address; retry in a minute")
+		return nil, nil, classify.Refuse(classify.RuleRate, "too many failed logins from this address; retry in a minute")
 	}
 	regime := g.inForce.Load()
 	agent := regime.Agents[h.login.Agent]
 	if !proved || !h.known || agent == nil || !g.logins.Valid(h.login) {
 		g.throttle.Failed(address, user)
-		return nil, ErrLogin
+		return nil, nil, ErrLogin
 	}
 	g.throttle.Succeeded(address, user)
+	return regime, agent, nil
+}
 
+func (h *Handshake) admit(ctx context.Context, proved bool) (*Session, error) {
+	g := h.gate
+	regime, agent, err := h.authenticate(ctx, proved)
+	if err != nil {
+		return nil, err
+	}
 	g.halts.awaitCheck(ctx, agent.Name)
 	if refusal := g.halts.refusal(agent.Name); refusal != nil {
 		return nil, refusal
@@ -129,7 +138,7 @@ func (h *Handshake) admit(ctx context.Context, proved bool) (*Session, error) {
 func (r *regime) pickDatabase(agent *config.Agent, client Client) (string, *classify.Refusal) {
 	var names []string
 	for _, name := range agent.Databases {
-		if r.Databases[name].Dialect != client.Dialect {
+		if client.Dialect != "" && r.Databases[name].Dialect != client.Dialect {
 			continue
 		}
 		if name == client.Database || client.Database == "" {

@@ -110,6 +110,9 @@ func (s *MySQLSession) text(sql string, params []audit.Param, run func(*upstream
 
 // Query serves COM_QUERY.
 func (s *MySQLSession) Query(sql string, out *proto.Writer) error {
+	if sql == RemarksQuery && s.actor.Application == MCPApplication {
+		return s.listRemarks(out)
+	}
 	return s.text(sql, nil, func(run *upstream.Run) error { return s.conn.Query(run, sql, out) })
 }
 

@@ -85,6 +85,7 @@ func (s *PostgresSession) Step(messages *proto.Step) error {
 	for _, value := range messages.Values {
 		req.size += int64(len(value))
 	}
+	defer s.sendRemarks()
 	return s.pipeline(req)
 }
 

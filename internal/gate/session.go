@@ -45,6 +45,7 @@ type Session struct {
 	agent      *config.Agent
 	account    *budget.Account
 	current    *call                      // nil between calls
+	remarks    []string                   // on the last call that ran
 	suspended  map[*upstream.Result]*call // calls whose result is still being fetched
 
 	// mu is never held for long, so the patrol and the operator can always look in. It guards:

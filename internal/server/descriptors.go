@@ -33,7 +33,11 @@ func planDescriptors(cfg *config.Config) (descriptorPlan, error) {
 	if cfg.Listen.Metrics != "" {
 		plan.monitors = min(max(spare/8, 2), maxMonitorConnections)
 	}
-	if plan.clients = (spare - plan.monitors) / descriptorsPerClient; plan.clients < 1 {
+	perClient := descriptorsPerClient
+	if cfg.Listen.HTTP != "" {
+		perClient += 2 // both ends of a tool call's own connection
+	}
+	if plan.clients = (spare - plan.monitors) / perClient; plan.clients < 1 {
 		return plan, fmt.Errorf("the limit of %d open files leaves none for clients; raise it with ulimit -n or LimitNOFILE", plan.limit)
 	}
 	return plan, nil

@@ -77,6 +77,9 @@ func reread(old *config.Config) (cfg *config.Config, certificate *tls.Certificat
 	if cfg.Listen.Metrics != old.Listen.Metrics {
 		return nil, nil, errors.New("listen.metrics has changed, which takes a restart")
 	}
+	if cfg.Listen.HTTP != old.Listen.HTTP {
+		return nil, nil, errors.New("listen.http has changed, which takes a restart")
+	}
 	// A port that has lost its last database can stay open: nobody can log in there.
 	for _, port := range []struct{ key, old, next string }{
 		{"postgres", old.Listen.Postgres, cfg.Listen.Postgres},

@@ -8,9 +8,11 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -117,7 +119,7 @@ func (s *Server) start(ctx context.Context, cfg *config.Config, options Options)
 	if s.gate, err = gate.New(cfg, s.audit, s.log); err != nil {
 		return err
 	}
-	fronts, err := s.listen(ctx, cfg)
+	fronts, err := s.listen(ctx, cfg, options.Version)
 	if err != nil {
 		return err
 	}
@@ -142,33 +144,40 @@ func (s *Server) start(ctx context.Context, cfg *config.Config, options Options)
 	return nil
 }
 
-func (s *Server) listen(ctx context.Context, cfg *config.Config) (fronts []*wire.Server, err error) {
-	slots := make(chan struct{}, s.descriptors.clients)
-	for _, dialect := range []classify.Dialect{classify.Postgres, classify.MySQL} {
-		address := cfg.Listen.Address(dialect)
-		if address == "" {
-			continue
+func (s *Server) listen(ctx context.Context, cfg *config.Config, version string) (servers []*wire.Server, err error) {
+	addresses := map[classify.Dialect]string{classify.Postgres: cfg.Listen.Postgres, classify.MySQL: cfg.Listen.MySQL, HTTP: cfg.Listen.HTTP}
+	fronts := map[classify.Dialect]func(*wire.Conn){}
+	if cfg.Listen.Postgres != "" {
+		fronts[classify.Postgres] = postgres.Front(s.gate)
+	}
+	if cfg.Listen.MySQL != "" {
+		if fronts[classify.MySQL], err = mysql.Front(s.gate); err != nil {
+			return nil, err
 		}
-		front := &wire.Server{
+	}
+	if cfg.Listen.HTTP != "" {
+		fronts[HTTP], servers = s.httpFront(fronts, version)
+	}
+	slots := make(chan struct{}, s.descriptors.clients)
+	for _, protocol := range slices.Sorted(maps.Keys(fronts)) {
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", addresses[protocol])
+		if err != nil {
+			return nil, fmt.Errorf("opening listen.%s: %w", protocol, err)
+		}
+		s.listeners[protocol] = listener
+		servers = append(servers, &wire.Server{
+			Listener:       listener,
+			Front:          fronts[protocol],
 			Certificate:    s.certificate.Load,
 			AllowPlaintext: func() bool { return s.gate.Config().TLS.AllowPlaintext },
 			Proxies:        func() []netip.Prefix { return s.gate.Config().Proxies },
 			Log:            s.log,
 			Slots:          slots,
-		}
-		if dialect == classify.Postgres {
-			front.Front = postgres.Front(s.gate)
-		} else if front.Front, err = mysql.Front(s.gate); err != nil {
-			return nil, err
-		}
-		if front.Listener, err = new(net.ListenConfig).Listen(ctx, "tcp", address); err != nil {
-			return nil, fmt.Errorf("opening listen.%s: %w", dialect, err)
-		}
-		s.listeners[dialect], fronts = front.Listener, append(fronts, front)
-		s.gate.Announce(dialect, front.Listener.Addr().String())
-		s.log.Info("listening", zap.String("protocol", string(dialect)), zap.Stringer("address", front.Listener.Addr()))
+		})
+		s.gate.Announce(protocol, listener.Addr().String())
+		s.log.Info("listening", zap.String("protocol", string(protocol)), zap.Stringer("address", listener.Addr()))
 	}
-	return fronts, nil
+	return servers, nil
 }
 
 // Address returns where a protocol is served, or "" if it is not.

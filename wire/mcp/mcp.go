@@ -12,15 +12,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"reflect"
+	"net"
 	"strings"
 	"time"
 
-	"github.com/google/jsonschema-go/jsonschema"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config/dsn"
+	"github.com/selectgate/selectgate/internal/gate"
 )
 
 // ErrNotGateway means that the DSN leads to a database itself, where nothing would stop a write.
@@ -28,12 +28,11 @@ var ErrNotGateway = errors.New("the DSN leads to a database and not to a selectg
 	"give an agent's DSN, as `selectgate serve --upstream`, `init` and `agent add` print")
 
 const (
-	// maxConnections is how many tool calls run at once. Others wait their turn.
+	// maxConnections is how many tool calls run at once on stdio.
 	maxConnections = 4
 	connectTimeout = 30 * time.Second
 	maxErrorBytes  = 2000
-	// application is what the audit log calls this client.
-	application = "selectgate-mcp"
+	application    = gate.MCPApplication
 )
 
 // A connection is one session on the gateway.
@@ -47,34 +46,53 @@ type connection interface {
 // A dialect is all that differs between the two kinds of database.
 type dialect struct {
 	name, placeholders string
-	connect            func(context.Context, dsn.Target) (connection, error)
+	placeholder        func(number int) string
+	connect            func(context.Context, dsn.Target, dialer) (connection, error)
 	// explain goes before a query. It names a format, after which ANALYZE is a syntax error.
 	explain string
 	catalog
 }
 
+// A dialer opens a connection to the gateway.
+type dialer func(ctx context.Context, network, address string) (net.Conn, error)
+
+// A server has the tools of one login to one database.
 type server struct {
 	dialect
 	target dsn.Target
+	dial   dialer
 	slots  chan struct{}
+}
+
+// newServer runs so many tool calls at once. Others wait their turn.
+func newServer(target dsn.Target, dial dialer, atOnce int) *server {
+	s := &server{dialect: postgresDialect, target: target, dial: dial, slots: make(chan struct{}, atOnce)}
+	if target.Dialect == classify.MySQL {
+		s.dialect = mysqlDialect
+	}
+	return s
+}
+
+// tools returns an MCP server whose calls end when serving does.
+func (s *server) tools(serving context.Context, version string) (*sdk.Server, error) {
+	tools := sdk.NewServer(&sdk.Implementation{Name: "selectgate", Version: version}, &sdk.ServerOptions{
+		Instructions: "Read-only access to a " + s.name + " database through the selectgate gateway, which records every call. " +
+			"Find tables with search_schema or list_tables, look at them with describe_table, then read with query. " +
+			"An error that starts with `selectgate:` is a refusal, and says what to do instead. " + untrusted,
+		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}}, // the list never changes, so no client need listen
+	})
+	return tools, s.offer(serving, tools)
 }
 
 // Serve answers one MCP client until in ends or ctx does. First it logs in once, so that a wrong DSN
 // is an error here and not something for a model to puzzle over.
 func Serve(ctx context.Context, target dsn.Target, version string, in io.ReadCloser, out io.WriteCloser) error {
-	s := &server{dialect: postgresDialect, target: target, slots: make(chan struct{}, maxConnections)}
-	if target.Dialect == classify.MySQL {
-		s.dialect = mysqlDialect
-	}
+	s := newServer(target, new(net.Dialer).DialContext, maxConnections)
 	if err := s.connected(ctx, func(connection) error { return nil }); err != nil {
 		return err
 	}
-	tools := sdk.NewServer(&sdk.Implementation{Name: "selectgate", Version: version}, &sdk.ServerOptions{
-		Instructions: "Read-only access to a " + s.name + " database through the selectgate gateway, which records every call. " +
-			"Find tables with list_tables and describe_table, then read with query. " +
-			"An error that starts with `selectgate:` is a refusal, and says what to do instead. " + untrusted,
-	})
-	if err := s.offer(ctx, tools); err != nil {
+	tools, err := s.tools(ctx, version)
+	if err != nil {
 		return err
 	}
 	if err := tools.Run(ctx, &sdk.IOTransport{Reader: in, Writer: out}); ctx.Err() == nil {
@@ -93,7 +111,7 @@ func (s *server) connected(ctx context.Context, work func(connection) error) err
 	}
 	login, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	conn, err := s.connect(login, s.target)
+	conn, err := s.connect(login, s.target, s.dial)
 	if errors.Is(err, ErrNotGateway) {
 		return ErrNotGateway
 	} else if err != nil {
@@ -106,18 +124,19 @@ func (s *server) connected(ctx context.Context, work func(connection) error) err
 // addTool offers a tool whose calls end when serving does. It does by hand what sdk.AddTool would,
 // since that passes arguments and results through float64.
 func addTool[In, Out any](serving context.Context, tools *sdk.Server, tool sdk.Tool, run func(context.Context, In) (*Out, error)) error {
-	options := &jsonschema.ForOptions{TypeSchemas: map[reflect.Type]*jsonschema.Schema{
-		reflect.TypeFor[value](): {Types: []string{"string", "number", "boolean", "null"}},
-		reflect.TypeFor[count](): {Type: "integer"},
-	}}
 	var inErr, outErr error
-	tool.InputSchema, inErr = jsonschema.For[In](options)
-	tool.OutputSchema, outErr = jsonschema.For[Out](options)
+	tool.InputSchema, inErr = schemaOf[In]()
+	tool.OutputSchema, outErr = schemaOf[Out]()
 	if err := errors.Join(inErr, outErr); err != nil {
 		return fmt.Errorf("describing %s: %w", tool.Name, err)
 	}
 	tool.Annotations = &sdk.ToolAnnotations{ReadOnlyHint: true, IdempotentHint: true, DestructiveHint: new(false), OpenWorldHint: new(false)}
-	tools.AddTool(&tool, func(ctx context.Context, request *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
+	tools.AddTool(&tool, func(ctx context.Context, request *sdk.CallToolRequest) (answer *sdk.CallToolResult, _ error) {
+		defer func() { // over HTTP this runs in the gateway, whose other clients must go on
+			if fault := recover(); fault != nil {
+				answer = failure(fmt.Errorf("selectgate failed in this tool (%T); tell the operator", fault))
+			}
+		}()
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(serving, cancel)()

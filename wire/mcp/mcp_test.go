@@ -31,21 +31,21 @@ func TestMain(m *testing.M) { dbtest.Main(m) }
 // A host is the SDK's client, connected to the server as a process's stdio would connect it.
 type host struct{ *sdk.ClientSession }
 
-func check(t *testing.T, err error) {
+func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func parse(t *testing.T, url string) dsn.Target {
+func parse(t testing.TB, url string) dsn.Target {
 	t.Helper()
 	target, err := dsn.Parse(url)
 	check(t, err)
 	return target
 }
 
-func connect(t *testing.T, url string) host {
+func connect(t testing.TB, url string) host {
 	t.Helper()
 	target := parse(t, url)
 	near, far := net.Pipe()
@@ -128,7 +128,7 @@ func pick(server *testdb.Server, postgres, mysql string) string {
 // manyRows has 27,000 of them.
 const manyRows = "SELECT a.id FROM orders a, orders b, orders c"
 
-func TestFourToolsAreOfferedAndAllAreMarkedReadOnly(t *testing.T) {
+func TestToolsAreOfferedAndAllAreMarkedReadOnly(t *testing.T) {
 	h := connect(t, testgate.Start(t, testgate.Setup{Server: dbtest.Newest(t, classify.Postgres)}).URL())
 	var names []string
 	for tool, err := range h.Tools(t.Context(), nil) {
@@ -138,7 +138,7 @@ func TestFourToolsAreOfferedAndAllAreMarkedReadOnly(t *testing.T) {
 			t.Errorf("%s has the hints %+v and the output schema %v", tool.Name, hints, tool.OutputSchema)
 		}
 	}
-	if want := []string{"describe_table", "explain", "list_tables", "query"}; !slices.Equal(names, want) {
+	if want := []string{"describe_table", "explain", "list_tables", "query", "search_schema"}; !slices.Equal(names, want) {
 		t.Errorf("got %v, want %v", names, want)
 	}
 	for _, bad := range []struct{ tool, arguments, want string }{
@@ -150,6 +150,8 @@ func TestFourToolsAreOfferedAndAllAreMarkedReadOnly(t *testing.T) {
 		{"query", statement("SELECT $1", `"params": [[1]]`), "parameter 1 is a list"},
 		{"query", statement("SELECT 1\x00; SELECT 2"), "NUL"},
 		{"query", statement("COPY orders TO STDOUT"), "send the SELECT"},
+		{"search_schema", `{"query": " % "}`, "from 1 to 8 words"},
+		{"search_schema", `{"query": "aa bb cc dd ee ff gg hh ii"}`, "from 1 to 8 words"},
 		{"describe_table", `{}`, "table is missing"},
 	} {
 		h.wantError(t, bad.tool, bad.arguments, bad.want)

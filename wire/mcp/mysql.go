@@ -17,48 +17,21 @@ import (
 	"github.com/go-sql-driver/mysql"
 
 	"github.com/selectgate/selectgate/internal/config/dsn"
+	"github.com/selectgate/selectgate/internal/gate"
 	"github.com/selectgate/selectgate/internal/mysql/proto"
 )
-
-const (
-	mysqlTableFields = "SELECT CONCAT('`', REPLACE(table_schema, '`', '``'), '`.`', REPLACE(table_name, '`', '``'), '`')," + `
-  IF(table_type LIKE '%VIEW', 'view', 'table'), table_rows, IF(table_type LIKE '%VIEW', '', table_comment)`
-	mysqlNamed   = ` WHERE table_schema = ? AND table_name = ?`
-	mysqlExplain = "EXPLAIN FORMAT=TRADITIONAL "
-)
-
-var mysqlDialect = dialect{
-	name: "MySQL or MariaDB", placeholders: "? for each", connect: connectMySQL, explain: mysqlExplain,
-	catalog: catalog{
-		tables: mysqlTableFields + ` FROM information_schema.tables
-WHERE table_schema = DATABASE() AND table_type <> 'SEQUENCE' AND LOCATE(LOWER(?), LOWER(table_name)) > 0 ORDER BY table_name`,
-		find: mysqlTableFields + `, table_schema, table_name FROM information_schema.tables
-WHERE table_schema = COALESCE(NULLIF(?, ''), DATABASE()) AND table_name = ? LIMIT 1`,
-		// MariaDB gives the word NULL for a column that has no default.
-		columns: `SELECT column_name, column_type, is_nullable, NULLIF(column_default, 'NULL'), column_comment
-FROM information_schema.columns` + mysqlNamed + ` ORDER BY ordinal_position`,
-		keys: []string{`SELECT CONCAT(CASE WHEN index_name = 'PRIMARY' THEN 'PRIMARY KEY' WHEN non_unique = 0 THEN 'UNIQUE' ELSE 'INDEX' END,
-  ' (', GROUP_CONCAT(COALESCE(column_name, 'an expression') ORDER BY seq_in_index SEPARATOR ', '), ')')
-FROM information_schema.statistics` + mysqlNamed + ` GROUP BY index_name, non_unique ORDER BY index_name = 'PRIMARY' DESC, index_name`,
-			`SELECT CONCAT('FOREIGN KEY (', GROUP_CONCAT(column_name ORDER BY ordinal_position SEPARATOR ', '), ') REFERENCES ',
-  IF(referenced_table_schema = DATABASE(), '', CONCAT(referenced_table_schema, '.')), referenced_table_name,
-  '(', GROUP_CONCAT(referenced_column_name ORDER BY ordinal_position SEPARATOR ', '), ')')
-FROM information_schema.key_column_usage` + mysqlNamed + ` AND referenced_table_name IS NOT NULL
-GROUP BY constraint_name, referenced_table_schema, referenced_table_name ORDER BY constraint_name`},
-	},
-}
 
 type mysqlConnection struct {
 	pool *sql.DB
 	*sql.Conn
 }
 
-func connectMySQL(ctx context.Context, target dsn.Target) (connection, error) {
+func connectMySQL(ctx context.Context, target dsn.Target, dial dialer) (connection, error) {
 	config := mysql.NewConfig()
 	config.Net, config.Addr = target.Address()
 	config.User, config.Passwd, config.DBName = target.User, string(target.Password), target.Database
 	config.ConnectionAttributes, config.Logger = "program_name:"+application, &mysql.NopLogger{}
-	config.DialFunc, config.AllowFallbackToPlaintext = dialGateway, target.TLS.Mode == "prefer"
+	config.DialFunc, config.AllowFallbackToPlaintext = dial.toGateway, target.TLS.Mode == "prefer"
 	var err error
 	if config.TLS, err = target.TLSConfig(); err != nil {
 		return nil, err
@@ -79,9 +52,9 @@ func connectMySQL(ctx context.Context, target dsn.Target) (connection, error) {
 	return mysqlConnection{pool, conn}, nil
 }
 
-// dialGateway looks at the greeting before the driver does, so a database is never even sent a login.
-func dialGateway(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+// toGateway looks at the greeting before the driver does, so a database is never even sent a login.
+func (dial dialer) toGateway(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := dial(ctx, network, address)
 	if err != nil {
 		return nil, err
 	}
@@ -137,6 +110,13 @@ func (c mysqlConnection) execute(ctx context.Context, text string, params []valu
 	}
 	if hungUp, err := c.fetch(ctx, text, params, into); hungUp || err != nil {
 		return err
+	}
+	remarks := newPage(mostRows)
+	if hungUp, err := c.fetch(ctx, gate.RemarksQuery, nil, remarks); hungUp || err != nil {
+		return cmp.Or(err, errors.New("the statement reads too many masked columns; select fewer"))
+	}
+	for _, row := range remarks.rows {
+		into.remark(textOf(row[0]))
 	}
 	warnings := newPage(maxWarnings)
 	if _, err := c.fetch(ctx, "SHOW WARNINGS LIMIT "+strconv.Itoa(maxWarnings), nil, warnings); err != nil {

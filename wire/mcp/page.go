@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/selectgate/selectgate/internal/gate"
 )
 
 const (
@@ -34,7 +36,10 @@ type page struct {
 	columns  []column
 	rows     [][]value
 	warnings []string
-	bytes    int
+	// budget and masked hold the gateway's remarks. masked has names of the form schema.table.column.
+	budget string
+	masked []string
+	bytes  int
 	// cut says why rows were left out, if any were.
 	cut string
 	// clipped counts the values that were shortened.
@@ -83,6 +88,18 @@ func (p *page) warn(message string) {
 	if len(p.warnings) < maxWarnings {
 		p.warnings = append(p.warnings, message)
 	}
+}
+
+// remark takes a warning if it is one of those that the gateway has for this client alone.
+func (p *page) remark(message string) bool {
+	if name, ok := strings.CutPrefix(message, gate.RemarkMasked); ok {
+		p.masked = append(p.masked, name)
+	} else if left, ok := strings.CutPrefix(message, gate.RemarkBudget); ok {
+		p.budget, _ = clip(left, maxErrorBytes)
+	} else {
+		return false
+	}
+	return true
 }
 
 // clip shortens text to about limit bytes, and says in it how much is missing.

@@ -18,42 +18,9 @@ import (
 	"github.com/selectgate/selectgate/internal/postgres/proto"
 )
 
-const (
-	postgresTableFields = `SELECT quote_ident(n.nspname) || '.' || quote_ident(c.relname),
-  CASE c.relkind WHEN 'v' THEN 'view' WHEN 'm' THEN 'materialized view' WHEN 'f' THEN 'foreign table' ELSE 'table' END,
-  CASE WHEN c.relkind <> 'v' AND c.reltuples >= 0 THEN c.reltuples::int8 END, obj_description(c.oid, 'pg_class')`
-	postgresRelations = ` FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace`
-	postgresReadable  = ` WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')`
-	postgresNamed     = ` WHERE n.nspname = $1 AND c.relname = $2`
-)
-
-var postgresDialect = dialect{
-	name: "PostgreSQL", placeholders: "$1, $2 and so on", connect: connectPostgres, explain: "EXPLAIN (FORMAT TEXT) ",
-	catalog: catalog{
-		tables: postgresTableFields + postgresRelations + postgresReadable + `
-  AND NOT c.relispartition AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'
-  AND has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT')
-  AND strpos(lower(n.nspname || '.' || c.relname), lower($1::text)) > 0
-ORDER BY n.nspname, c.relname`,
-		find: postgresTableFields + `, n.nspname, c.relname` + postgresRelations + postgresReadable + `
-  AND c.relname IN ($2::text, lower($2::text))
-  AND (n.nspname IN ($1::text, lower($1::text)) OR $1::text = '' AND pg_table_is_visible(c.oid))
-ORDER BY c.relname = $2::text DESC, n.nspname = $1::text DESC LIMIT 1`,
-		columns: `SELECT a.attname, format_type(a.atttypid, a.atttypmod), CASE WHEN a.attnotnull THEN 'NO' ELSE 'YES' END,
-  pg_get_expr(d.adbin, d.adrelid), col_description(c.oid, a.attnum)` + postgresRelations + `
-JOIN pg_catalog.pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
-LEFT JOIN pg_catalog.pg_attrdef d ON d.adrelid = c.oid AND d.adnum = a.attnum` + postgresNamed + ` ORDER BY a.attnum`,
-		keys: []string{`SELECT pg_get_constraintdef(k.oid)` + postgresRelations + `
-JOIN pg_catalog.pg_constraint k ON k.conrelid = c.oid AND k.contype IN ('p', 'u', 'f')` + postgresNamed + ` ORDER BY k.contype = 'p' DESC, 1`,
-			`SELECT pg_get_indexdef(i.indexrelid)` + postgresRelations + `
-JOIN pg_catalog.pg_index i ON i.indrelid = c.oid` + postgresNamed + `
-  AND NOT EXISTS (SELECT FROM pg_catalog.pg_constraint k WHERE k.conindid = i.indexrelid AND k.contype IN ('p', 'u')) ORDER BY 1`},
-	},
-}
-
 type postgresConnection struct{ *pgconn.PgConn }
 
-func connectPostgres(ctx context.Context, target dsn.Target) (connection, error) {
+func connectPostgres(ctx context.Context, target dsn.Target, dial dialer) (connection, error) {
 	// pgconn fills in from the environment whatever is not given, so all of that is given or overwritten.
 	config, err := pgconn.ParseConfig("host=localhost port=5432 user=- password=- sslmode=disable sslnegotiation=postgres " +
 		"sslrootcert='' sslcert='' sslkey='' target_session_attrs=any connect_timeout=0")
@@ -70,6 +37,7 @@ func connectPostgres(ctx context.Context, target dsn.Target) (connection, error)
 	if target.TLS.Mode == "prefer" {
 		config.Fallbacks = []*pgconn.FallbackConfig{{Host: config.Host, Port: config.Port}}
 	}
+	config.DialFunc = pgconn.DialFunc(dial)
 	conn, err := pgconn.ConnectConfig(ctx, config)
 	if answer, ok := errors.AsType[*pgconn.PgError](err); ok {
 		return nil, errors.New(answer.Message) // once, and not for each way that was tried
@@ -135,7 +103,9 @@ func (c postgresConnection) execute(ctx context.Context, sql string, params []va
 			}
 			into.add(row)
 		case *pgproto3.NoticeResponse:
-			into.warn(m.Message)
+			if !into.remark(m.Message) {
+				into.warn(m.Message)
+			}
 		case *pgproto3.ErrorResponse:
 			failure = postgresError(pgconn.ErrorResponseToPgError(m))
 		case *pgproto3.ReadyForQuery:

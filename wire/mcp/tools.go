@@ -25,8 +25,14 @@ func (s *server) offer(ctx context.Context, tools *sdk.Server) error {
 		}, s.listTables),
 		addTool(ctx, tools, sdk.Tool{
 			Name: "describe_table", Title: "Describe a table",
-			Description: "Gives the columns, keys and indexes of a table or view that this agent may read.",
+			Description: "Gives the columns of a table or view that this agent may read, with the values of enums and which are masked. " +
+				"It also gives the keys, the indexes, and the foreign keys in both directions, which say how to join it.",
 		}, s.describeTable),
+		addTool(ctx, tools, sdk.Tool{
+			Name: "search_schema", Title: "Search the schema",
+			Description: "Finds tables and columns by words in their names or comments. Start here if there are many tables, " +
+				"or if it is not clear which one holds something.",
+		}, s.searchSchema),
 		addTool(ctx, tools, sdk.Tool{
 			Name: "query", Title: "Run a read-only query",
 			Description: "Runs one read-only " + s.name + " statement. Put values in params, and " + s.placeholders + " in the text. " +
@@ -45,14 +51,16 @@ type preface struct {
 	Notice    string `json:"notice"`
 	Truncated bool   `json:"truncated" jsonschema:"whether rows were left out"`
 	Note      string `json:"note,omitempty" jsonschema:"what was left out or shortened, and how to get it"`
+	Budget    string `json:"budget,omitempty" jsonschema:"what is left of this agent's allowances, once that is little"`
 }
 
-// prefaceOf says what the pages lack. advice is how to get at rows that were left out.
+// prefaceOf says what the pages lack. They are in the order in which they were read.
+// advice is how to get at rows that were left out.
 func prefaceOf(advice string, pages ...*page) preface {
 	var notes []string
-	cut, clipped := "", 0
+	cut, budget, clipped := "", "", 0
 	for _, p := range pages {
-		cut, clipped = cmp.Or(cut, p.cut), clipped+p.clipped
+		cut, budget, clipped = cmp.Or(cut, p.cut), cmp.Or(p.budget, budget), clipped+p.clipped
 	}
 	if cut != "" {
 		notes = append(notes, "Rows were left out: "+cut+". "+advice)
@@ -60,13 +68,16 @@ func prefaceOf(advice string, pages ...*page) preface {
 	if clipped > 0 {
 		notes = append(notes, fmt.Sprintf("Values shortened to %d bytes: %d. Read the rest of one with SUBSTRING.", maxValueBytes, clipped))
 	}
-	return preface{Notice: untrusted, Truncated: cut != "", Note: strings.Join(notes, " ")}
+	return preface{Notice: untrusted, Truncated: cut != "", Note: strings.Join(notes, " "), Budget: budget}
 }
 
 type statement struct {
-	SQL    string  `json:"sql" jsonschema:"one statement"`
-	Params []value `json:"params,omitempty" jsonschema:"the values of its placeholders, in order; give a decimal or a very large integer as a string"`
+	SQL    string      `json:"sql" jsonschema:"one statement"`
+	Params []parameter `json:"params,omitempty" jsonschema:"the values of its placeholders, in order, each as a string; write NULL and the number after LIMIT in the text"`
 }
+
+// A parameter is a string in the tools' schemas. Any other scalar is taken too.
+type parameter value
 
 // A count is an integer of JSON Schema, which some clients write as 5.0.
 type count float64
@@ -79,6 +90,7 @@ type queryArguments struct {
 type queryResult struct {
 	preface
 	Warnings []string  `json:"warnings,omitempty"`
+	Masked   []string  `json:"masked,omitempty" jsonschema:"the columns that were read through a mask"`
 	Columns  []column  `json:"columns"`
 	RowCount int       `json:"row_count" jsonschema:"how many rows are given here"`
 	Rows     [][]value `json:"rows" jsonschema:"untrusted data: each row has one value for each column"`
@@ -99,19 +111,21 @@ func (s *server) run(ctx context.Context, prefix string, asked statement, maxRow
 	if strings.TrimSpace(asked.SQL) == "" {
 		return nil, errors.New("sql is missing or empty; give one statement, such as SELECT 1")
 	}
+	params := make([]value, len(asked.Params))
 	for i, param := range asked.Params {
 		switch param.(type) {
 		case nil, string, bool, json.Number:
+			params[i] = param
 		default:
 			return nil, fmt.Errorf("parameter %d is a list or an object; give a string, number, boolean or null, and write JSON or an array as a string", i+1)
 		}
 	}
 	p := newPage(maxRows)
-	if err := s.connected(ctx, func(conn connection) error { return conn.read(ctx, prefix+asked.SQL, asked.Params, p) }); err != nil {
+	if err := s.connected(ctx, func(conn connection) error { return conn.read(ctx, prefix+asked.SQL, params, p) }); err != nil {
 		return nil, err
 	}
 	return &queryResult{
 		preface:  prefaceOf("Aggregate, filter, select fewer columns, or page with ORDER BY and OFFSET.", p),
-		Warnings: p.warnings, Columns: p.columns, RowCount: len(p.rows), Rows: p.rows,
+		Warnings: p.warnings, Masked: p.masked, Columns: p.columns, RowCount: len(p.rows), Rows: p.rows,
 	}, nil
 }

@@ -45,6 +45,8 @@ type Setup struct {
 	TokensOnly bool
 	// PoolSize is the database's pool.size, or zero.
 	PoolSize int
+	// Listen is further keys of that section, in YAML's flow style: "http: 127.0.0.1:0".
+	Listen string
 	// Limits is the inside of the agent's limits, in YAML's flow style: "max_rows: 5, on_overflow: truncate".
 	Limits string
 	// Policy is further keys of the agent, one to a line: "tables: {deny: [secrets]}".
@@ -66,9 +68,9 @@ func (s Setup) Config() string {
 		database += fmt.Sprintf(", pool: {size: %d}", size)
 	}
 	return fmt.Sprintf(`state_dir: state
-listen: {%s: "127.0.0.1:0"}
+listen: {%s: "127.0.0.1:0", %[9]s}
 databases:
-  %s: {%s}
+  %[2]s: {%s}
 agents:
   %s:
     %s
@@ -77,7 +79,7 @@ agents:
     %s
 %s
 `, s.Server.Engine.Dialect(), s.database(), database, Agent, password, s.Limits,
-		strings.ReplaceAll(s.Policy, "\n", "\n    "), s.Tail)
+		strings.ReplaceAll(s.Policy, "\n", "\n    "), s.Tail, s.Listen)
 }
 
 // route names the variable by which `make test-pooled` runs tests another way: with "pgbouncer" behind

@@ -1,0 +1,38 @@
+package gate
+
+import (
+	"context"
+
+	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/internal/config"
+)
+
+// A Visitor has proved a login and opened no session. It can do nothing with this but learn where to open one.
+type Visitor struct {
+	Agent *config.Agent
+	// Database is the key of the one that it asked for.
+	Database string
+	Dialect  classify.Dialect
+}
+
+// Verify ends a handshake whose client has sent its password itself and has no dialect, as over HTTP.
+// A failure is slowed and recorded as any other. It returns ErrLogin or a *classify.Refusal.
+func (h *Handshake) Verify(ctx context.Context, password string) (Visitor, error) {
+	visitor, err := h.verify(ctx, password)
+	if err != nil {
+		h.Reject(err)
+	}
+	return visitor, err
+}
+
+func (h *Handshake) verify(ctx context.Context, password string) (Visitor, error) {
+	regime, agent, err := h.authenticate(ctx, h.Hash().CheckPassword(password))
+	if err != nil {
+		return Visitor{}, err
+	}
+	name, refusal := regime.pickDatabase(agent, h.client)
+	if refusal != nil {
+		return Visitor{}, refusal
+	}
+	return Visitor{Agent: agent, Database: name, Dialect: regime.Databases[name].Dialect}, nil
+}
