@@ -15,14 +15,14 @@ import (
 func agentCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "agent",
-		Short:   "Add, list and revoke agents, and make short-lived logins",
+		Short:   "Add, list, revoke and remove agents, and make short-lived logins",
 		Example: "  selectgate agent add wren --database shop\n  selectgate agent token wren --ttl 15m --principal ticket-4711",
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return usagef("say what to do: selectgate agent add, list, revoke or token")
+			return usagef("say what to do: selectgate agent add, list, remove, revoke or token")
 		},
 	}
-	cmd.AddCommand(agentAddCommand(), agentListCommand(), agentRevokeCommand(), agentTokenCommand())
+	cmd.AddCommand(agentAddCommand(), agentListCommand(), agentRemoveCommand(), agentRevokeCommand(), agentTokenCommand())
 	return cmd
 }
 
@@ -71,6 +71,37 @@ func agentAddCommand() *cobra.Command {
 			c.notef("the gateway is not running; the login works once it starts")
 		case added.ReloadErr != nil:
 			c.notef("the file was changed, but the login may not work until `selectgate reload` succeeds: %v", added.ReloadErr)
+			return errReported
+		}
+		return nil
+	}
+	return c.Command
+}
+
+func agentRemoveCommand() *cobra.Command {
+	c := newEditor(&cobra.Command{
+		Use:     "remove NAME",
+		Short:   "Take an agent out of the configuration, and end its sessions and tokens",
+		Long:    "Revoke an agent, take it out of the configuration file and reload the gateway. The rest of the file stays as it is.",
+		Example: "  selectgate agent remove wren",
+		Args:    cobra.ExactArgs(1),
+	})
+	c.RunE = func(_ *cobra.Command, args []string) error {
+		if _, err := c.source.load(); err != nil {
+			return err
+		}
+		removed, err := admin.Remove(c.Context(), c.source.path(), args[0])
+		if _, ok := errors.AsType[configedit.Error](err); ok {
+			return usageError{err}
+		} else if err != nil {
+			return err
+		}
+		c.warn(removed.Warnings)
+		if err := c.report(removed.Effect, "Removed %q. Sessions ended: %d.", args[0], removed.Effect.Sessions); err != nil {
+			return err
+		}
+		if removed.ReloadErr != nil && !errors.Is(removed.ReloadErr, admin.ErrNotRunning) {
+			c.notef("the agent is revoked and out of the file, but the reload failed: %v", removed.ReloadErr)
 			return errReported
 		}
 		return nil

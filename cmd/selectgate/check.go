@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -12,18 +13,23 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/internal/gate/login"
 	"github.com/selectgate/selectgate/internal/host/textfile"
+	"github.com/selectgate/selectgate/internal/operator/policy"
 	"github.com/selectgate/selectgate/internal/operator/setup"
+	"github.com/selectgate/selectgate/internal/server/admin"
 )
 
 func checkCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check --dialect postgres|mysql [SQL]",
-		Short: "Say whether SQL would be allowed, with no database",
+		Short: "Say whether SQL would be allowed, and run nothing",
 		Long: "Prints the verdict on SQL, or on standard input, and exits 1 if it is refused.\n" +
-			"It knows the built-in functions only; a running gateway also learns your extensions and views.",
+			"It knows the built-in functions only; a running gateway also learns your extensions and views.\n" +
+			"With --live it asks the running gateway, and prints the entries behind its verdict and the text that it would send.",
 		Example: "  selectgate check --dialect postgres 'SELECT * FROM orders'\n" +
-			"  selectgate check --config selectgate.yaml --agent wren --json < query.sql",
+			"  selectgate check --config selectgate.yaml --agent wren --json < query.sql\n" +
+			"  selectgate check --live --agent wren 'SELECT * FROM sales_by_country'",
 		Args: cobra.MaximumNArgs(1),
 	}
 	source := configFlag(cmd)
@@ -31,7 +37,14 @@ func checkCommand() *cobra.Command {
 	agent := cmd.Flags().String("agent", "", "apply the policy of the agent `NAME`, not the default one")
 	database := cmd.Flags().String("database", "", "the `NAME` of the session's database")
 	asJSON := cmd.Flags().Bool("json", false, "print JSON")
+	live := cmd.Flags().Bool("live", false, "ask the running gateway, which reads the database's catalog")
+	set := cmd.Flags().StringArray("set", nil, "with --live, judge for a token with this `KEY=VALUE`; may be repeated")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *live {
+			return checkLive(&control{Command: cmd, source: source, json: *asJSON}, args, *agent, *database, *dialectName, *set)
+		} else if len(*set) > 0 {
+			return usagef("--set goes with --live")
+		}
 		checker, err := chooseChecker(source, *dialectName, *agent, *database)
 		if err != nil {
 			return usageError{err}
@@ -39,13 +52,9 @@ func checkCommand() *cobra.Command {
 		if source.flag != "" && *agent == "" {
 			fmt.Fprintln(cmd.ErrOrStderr(), "selectgate: without --agent, the default policy applies and --config is not read")
 		}
-		sql := strings.Join(args, "")
-		if len(args) == 0 {
-			// There is nothing to clean up, and Ctrl-C should end a wait for input.
-			signal.Reset(os.Interrupt, syscall.SIGTERM)
-			if sql, err = readSQL(cmd.InOrStdin(), checker.MaxBytes); err != nil {
-				return fmt.Errorf("reading standard input: %w", err)
-			}
+		sql, err := givenSQL(cmd, args, checker.MaxBytes)
+		if err != nil {
+			return err
 		}
 		verdict := checker.Check(sql)
 		if odd := checker.OddSpace(sql, verdict); odd != "" && verdict.Refusal != nil {
@@ -53,12 +62,50 @@ func checkCommand() *cobra.Command {
 		} else if odd != "" {
 			fmt.Fprintln(cmd.ErrOrStderr(), "selectgate:", odd)
 		}
-		if err := printCheck(cmd.OutOrStdout(), verdict, *asJSON); err != nil || verdict.Refusal == nil {
-			return err
-		}
-		return errReported
+		return printCheck(cmd.OutOrStdout(), &policy.Explanation{Refusal: verdict.Refusal, Tables: verdict.Tables, Fingerprint: verdict.Fingerprint}, *asJSON)
 	}
 	return cmd
+}
+
+func checkLive(c *control, args []string, agent, database, dialectName string, set []string) error {
+	dialect, err := dialectNamed(dialectName)
+	if err != nil {
+		return err
+	}
+	values, err := login.ParseValues(set)
+	switch {
+	case err != nil:
+		return usagef("--set: %w", err)
+	case agent == "":
+		return usagef("--live needs --agent NAME")
+	}
+	sql, err := givenSQL(c.Command, args, admin.MaxCheckBytes)
+	if err != nil {
+		return err
+	} else if len(sql) > admin.MaxCheckBytes {
+		return usagef("--live takes a text of up to %d KiB", admin.MaxCheckBytes>>10)
+	}
+	answer, err := c.do(admin.Request{Action: admin.Check, Name: agent, SQL: []byte(sql), Database: database, Dialect: dialect, Values: values})
+	if _, wrong := errors.AsType[admin.ConfigError](err); wrong {
+		return usageError{err}
+	} else if err != nil {
+		return err
+	}
+	return printCheck(c.OutOrStdout(), answer.Explanation, c.json)
+}
+
+// givenSQL returns the argument, or else standard input.
+func givenSQL(cmd *cobra.Command, args []string, maxBytes int64) (string, error) {
+	if len(args) > 0 {
+		return args[0], nil
+	}
+	// There is nothing to clean up, and Ctrl-C should end a wait for input.
+	signal.Reset(os.Interrupt, syscall.SIGTERM)
+	sql, err := readSQL(cmd.InOrStdin(), maxBytes)
+	if err != nil {
+		return "", fmt.Errorf("reading standard input: %w", err)
+	}
+	return sql, nil
 }
 
 // readSQL decodes a file, or returns more than maxBytes of one that is too long in any encoding.
@@ -94,10 +141,13 @@ type checkReport struct {
 	Position    int           `json:"position,omitempty"`
 	Tables      []string      `json:"tables"`
 	Fingerprint string        `json:"fingerprint,omitempty"`
+	Because     []policy.Step `json:"because,omitempty"`
+	Send        []string      `json:"send,omitempty"`
 }
 
-func printCheck(w io.Writer, verdict *classify.Verdict, asJSON bool) error {
-	report := checkReport{Verdict: "allowed", Tables: []string{}, Fingerprint: verdict.Fingerprint}
+// printCheck returns errReported for a refusal.
+func printCheck(w io.Writer, verdict *policy.Explanation, asJSON bool) (err error) {
+	report := checkReport{Verdict: "allowed", Tables: []string{}, Fingerprint: verdict.Fingerprint, Because: verdict.Steps, Send: verdict.Send}
 	for _, table := range verdict.Tables {
 		report.Tables = append(report.Tables, table.String())
 	}
@@ -111,15 +161,28 @@ func printCheck(w io.Writer, verdict *classify.Verdict, asJSON bool) error {
 	} else if len(report.Tables) > 0 {
 		line += ": reads " + strings.Join(report.Tables, ", ")
 	}
-	if asJSON {
-		return printJSON(w, report)
+	lines := []string{line}
+	for _, step := range report.Because {
+		lines = append(lines, "  "+step.String())
 	}
-	// Names come from the SQL, and must not steer the terminal or forge a line.
-	_, err := fmt.Fprintln(w, strings.Map(func(r rune) rune {
-		if strconv.IsPrint(r) {
-			return r
-		}
-		return '\uFFFD'
-	}, line))
+	for _, text := range report.Send {
+		lines = append(lines, "would send: "+admin.Printable(text))
+	}
+	for i := range lines { // names come from the SQL, and must not steer the terminal or forge a line
+		lines[i] = strings.Map(func(r rune) rune {
+			if strconv.IsPrint(r) {
+				return r
+			}
+			return '\uFFFD'
+		}, lines[i])
+	}
+	if asJSON {
+		err = printJSON(w, report)
+	} else {
+		_, err = fmt.Fprintln(w, strings.Join(lines, "\n"))
+	}
+	if err == nil && verdict.Refusal != nil {
+		return errReported
+	}
 	return err
 }

@@ -41,6 +41,9 @@ func initCommand() *cobra.Command {
 		fmt.Fprintf(cmd.ErrOrStderr(), "Wrote %s. Start the gateway with: selectgate serve --config %[1]q\n"+
 			"Give the agent this DSN. Its password is not stored, so it is shown only now.\n", path)
 		_, err = fmt.Fprintln(cmd.OutOrStdout(), agentDSN)
+		fmt.Fprintf(cmd.ErrOrStderr(), "The agent has no scope yet: it can read every table and column of %q that the upstream login can.\n"+
+			"See which those are, and then narrow them in the file:\n"+
+			"  selectgate policy show --agent %s --config %q\n", target.Database, setup.Agent, path)
 		return err
 	}
 	return cmd

@@ -28,6 +28,8 @@ type Config struct {
 	OTLP      OTLP
 	// Proxies is listen.trusted_proxies.
 	Proxies []netip.Prefix
+
+	lines map[place]int
 }
 
 // Listen holds the addresses to serve on. One that is empty is not opened.

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"reflect"
+	"strings"
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config/dsn"
@@ -43,23 +44,55 @@ func Load(path string) (*Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the configuration: %w", err)
 	}
-	return Parse(data, path)
+	c, root, err := parseTree(data, path)
+	if err == nil {
+		c.lines = tableLines(root)
+	}
+	return c, err
 }
 
 // Parse is Load for a file that has been read already. Relative paths start at path's folder.
+// The result does not know its lines, so two layouts of one configuration are equal.
 func Parse(data []byte, path string) (*Config, error) {
+	c, _, err := parseTree(data, path)
+	return c, err
+}
+
+func parseTree(data []byte, path string) (*Config, node, error) {
 	r := &reader{path: path}
 	root := r.document(data)
 	if err := r.err(); err != nil {
-		return nil, err
+		return nil, root, err
 	}
 	c := r.config(root)
 	if err := r.err(); err != nil {
-		return nil, err
+		return nil, root, err
 	}
 	c.complete()
 	c.describe(root, &r.variables)
-	return c, nil
+	return c, root, nil
+}
+
+// A place is an entry of an agent's list, or with no entry the list itself.
+type place struct{ agent, key, entry string }
+
+func tableLines(root node) map[place]int {
+	lines := map[place]int{}
+	for _, agent := range root.child("agents").children {
+		for _, list := range agent.child("tables").children {
+			key := "tables." + list.key
+			lines[place{agent.key, key, ""}] = list.line
+			for _, item := range list.children {
+				lines[place{agent.key, key, strings.TrimSpace(item.text)}] = item.line
+			}
+		}
+	}
+	return lines
+}
+
+// Line returns the line of an entry under an agent's key, such as tables.deny, or failing that the key's own, or 0.
+func (c *Config) Line(agent, key, entry string) int {
+	return cmp.Or(c.lines[place{agent, key, entry}], c.lines[place{agent, key, ""}])
 }
 
 // ForUpstream returns the configuration of a gateway with no file: one database under its own name,

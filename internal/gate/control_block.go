@@ -41,3 +41,6 @@ func (h *halts) awaitCheck(ctx context.Context, agent string) {
 		time.Sleep(10 * time.Millisecond)
 	}
 }
+
+// Stops returns why an agent may run nothing at all now, or nil.
+func (g *Gate) Stops(agent string) *classify.Refusal { return g.halts.refusal(agent) }

@@ -82,6 +82,23 @@ func SetPassword(text []byte, path string, agent Agent) (*Change, error) {
 	}, func(after *config.Config) bool { return agent.hasPassword(after) && after.Hash == before.Hash })
 }
 
+// Remove takes an agent out. Comments on lines of their own before it and after it stay.
+func Remove(text []byte, path, name string) (*Change, error) {
+	before, err := config.Parse(text, path)
+	if err != nil {
+		return nil, Error{err}
+	}
+	if before.Agents[name] == nil {
+		return nil, errorf("there is no agent %q in %s", name, path)
+	}
+	return apply(before, text, name, func(f *file) string {
+		if own := find(f.root, "agents", name); own != nil {
+			return f.remove(own)
+		}
+		return f.text
+	}, func(after *config.Config) bool { return after.Agents[name] == nil })
+}
+
 func (a Agent) hasPassword(cfg *config.Config) bool {
 	got := cfg.Agents[a.Name]
 	return got != nil && string(got.PasswordHash) == a.PasswordHash

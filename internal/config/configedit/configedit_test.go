@@ -76,6 +76,31 @@ func TestSetPasswordChangesNothingElse(t *testing.T) {
 	}
 }
 
+func TestRemoveChangesNothingElse(t *testing.T) {
+	const (
+		bob = "  bob: # going\n    password: ${BOB_PASSWORD}\n    # inside\n    tables:\n      deny:\n        - a\n    databases: [shop] # too\n"
+		cy  = "  cy:\n    databases: [shop]\n    rows: {orders: id = 1}\n"
+	)
+	usual := databases + "agents:\n  # Before.\n«" + bob + "|»\n  # After.\n" + cy
+	for name, marked := range map[string]string{
+		"first":            usual,
+		"CRLF and a BOM":   "\uFEFF" + strings.ReplaceAll(usual, "\n", "\r\n"),
+		"last":             "agents:\n" + cy + "«" + bob + "|»" + databases,
+		"the only one":     databases + "agents:\n«" + bob + "|»",
+		"no final newline": databases + "agents:\n" + cy + "«  bob: {databases: shop}|»",
+		"an alias":         databases + "agents:\n  cy: &cy {databases: shop}\n«  bob: *cy\n|»",
+		"alone in braces":  databases + "agents: {«bob: {databases: [shop]}|»}\n",
+		"JSON, first":      "{" + jsonDatabases + `, "agents": {«"bob": {"databases": ["shop"]},|» "cy": {"databases": ["shop"]}}}`,
+		"JSON, last":       "{" + jsonDatabases + `, "agents": {"cy": {"databases": ["shop"]}«, "bob": {"databases": ["shop"]}|»}}`,
+	} {
+		t.Run(name, func(t *testing.T) { check(t, remove, marked) })
+	}
+}
+
+func remove(text []byte, path string, agent Agent) (*Change, error) {
+	return Remove(text, path, agent.Name)
+}
+
 func TestValuesStayText(t *testing.T) {
 	for _, text := range []string{"null", "0123", "a: b", `a "b" \ #c`, "${HOME}", "équipe <données>", "*"} {
 		change, err := Add([]byte(databases), "selectgate.yaml", Agent{Name: "bob", PasswordHash: hash, Principal: text, Deny: []string{`public."my table"`}})
@@ -99,6 +124,7 @@ func TestWhatCannotBeDoneIsExplained(t *testing.T) {
 		"it exists":         {Add, shared, Agent{Name: "bob"}, "--rotate"},
 		"it does not exist": {SetPassword, shared, Agent{Name: "al"}, "no agent"},
 		"a shared password": {SetPassword, shared, Agent{Name: "bob"}, "nothing was changed"},
+		"others draw on it": {remove, shared, Agent{Name: "bob"}, "nothing was changed"},
 		"which database":    {Add, databases + "  crm: {dsn: 'mysql://reader@localhost/crm'}\n", Agent{Name: "bob"}, "crm, shop"},
 		"no such database":  {Add, databases, Agent{Name: "bob", Databases: []string{"crm"}}, "not a key under databases"},
 		"a bad pattern":     {Add, databases, Agent{Name: "bob", Allow: []string{"a.b.c"}}, "more than two parts"},

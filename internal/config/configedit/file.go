@@ -160,3 +160,37 @@ func (f *file) replace(old *ast.MappingValueNode, e entry) string {
 	}
 	return f.splice(f.extent(old), e.key+": "+e.value)
 }
+
+// remove returns the text without a key and its value: in braces with one comma, and otherwise with their lines.
+func (f *file) remove(pair *ast.MappingValueNode) string {
+	at := f.extent(pair)
+	key := pair.Key.GetToken()
+	last := key
+	for last.Next != nil && f.spans[last].end < at.end {
+		last = last.Next
+	}
+	before, after := uncommented(key.Prev, func(t *token.Token) *token.Token { return t.Prev }), uncommented(last.Next, func(t *token.Token) *token.Token { return t.Next })
+	switch {
+	case after != nil && after.Type == token.CollectEntryType:
+		at.end = f.spans[after].end
+	case before != nil && before.Type == token.CollectEntryType:
+		at.start = f.spans[before].start
+	case before != nil && before.Type == token.MappingStartType:
+	default:
+		at.start -= len(f.indent(pair))
+		if rest := strings.Index(f.text[at.end:], f.newline); rest >= 0 {
+			at.end += rest + len(f.newline)
+		} else {
+			at.end = len(f.text)
+		}
+	}
+	return f.splice(at, "")
+}
+
+// uncommented steps from t to the first token that is no comment.
+func uncommented(t *token.Token, step func(*token.Token) *token.Token) *token.Token {
+	for t != nil && t.Type == token.CommentType {
+		t = step(t)
+	}
+	return t
+}

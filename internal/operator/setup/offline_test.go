@@ -89,7 +89,8 @@ func TestInitWritesAFileThatLoadsAndNeverOverwrites(t *testing.T) {
 	u := newUser(t)
 	const password = `a"b'${c} #\`
 	args := []string{"init", "--config", "new/c.yaml", "--upstream", "u:" + password + "@tcp(127.0.0.1)/null"}
-	out, _ := u.run(0, "", args...)
+	out, advice := u.run(0, "", args...)
+	wantText(t, advice, `can read every table and column of "null"`, `selectgate policy show --agent agent --config "new/c.yaml"`)
 	u.wantPrivate("new/c.yaml")
 	agent, err := dsn.Parse(out)
 	check(t, err)

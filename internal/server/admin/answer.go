@@ -13,6 +13,7 @@ import (
 	"github.com/selectgate/selectgate/internal/gate"
 	"github.com/selectgate/selectgate/internal/gate/budget"
 	"github.com/selectgate/selectgate/internal/gate/login"
+	"github.com/selectgate/selectgate/internal/operator/policy"
 )
 
 // An Answer is the gateway's reply. Beside each field are the actions that fill it.
@@ -36,6 +37,8 @@ type Answer struct {
 	Agents   []login.Agent               `json:"agents"`   // Agents
 	Login    Login                       `json:"login"`    // Issue
 	Usage    budget.Usage                `json:"usage"`    // EndProbe
+
+	Explanation *policy.Explanation `json:"explanation,omitempty"` // Check
 }
 
 // A ConfigError is the failure of a reload that is the fault of the configuration.
@@ -102,6 +105,15 @@ func perform(g *gate.Gate, reload Reloader, operator string, request Request) (a
 	case Reload:
 		answer.Warnings, err = reload(operator)
 		answer.Policy, answer.Listen = g.Config().Hash, g.Addresses()
+	case Check:
+		answer.Explanation, err = explain(g, request)
+	case noteRemove:
+		if g.Config().Agents[request.Name] != nil { // the file may be ahead of the gateway
+			answer.Effect, err = g.Revoke(operator, request.Name, "removed from the configuration")
+		}
+		if err == nil {
+			err = recordEvent(g, operator, request)
+		}
 	case noteAdd, record:
 		err = recordEvent(g, operator, request)
 	default:
@@ -139,7 +151,7 @@ func recordEvent(g *gate.Gate, operator string, request Request) error {
 	switch {
 	case event == nil:
 		return errors.New("the request holds no event")
-	case request.Action == noteAdd && event.Type == "agent_add":
+	case request.Action == noteAdd && event.Type == "agent_add", request.Action == noteRemove && event.Type == "agent_remove":
 	case request.Action == record && (event.Type == "export" || event.Type == "scorecard"):
 	default:
 		return fmt.Errorf("an event of type %q cannot be recorded from outside the gateway", event.Type)

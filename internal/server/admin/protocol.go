@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/selectgate/selectgate/audit"
+	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/gate/login"
 )
 
@@ -28,6 +29,7 @@ const (
 	Kill     Action = "kill"   // Name: a session
 	Halt     Action = "halt"   // Name: an agent, or empty for all; Reason
 	Resume   Action = "resume" // Name: an agent, or empty
+	Check    Action = "check"  // Name: an agent; SQL, Database, Dialect, Values
 	Reload   Action = "reload"
 	Agents   Action = "agents"
 	Issue    Action = "token"        // Name: an agent; TTL, Principal, Values, Probe, Budget
@@ -40,8 +42,9 @@ const (
 	// where it would ignore the field and make a plain token.
 	issueWithValues Action = "token_with_values"
 
-	noteAdd Action = "agent_add" // Name: an agent; Event.Details
-	record  Action = "record"    // Event
+	noteRemove Action = "agent_remove" // Name: an agent; Event
+	noteAdd    Action = "agent_add"    // Name: an agent; Event.Details
+	record     Action = "record"       // Event
 )
 
 // A Request is one command.
@@ -53,6 +56,10 @@ type Request struct {
 	Principal string        `json:"principal,omitempty"`
 	TTL       time.Duration `json:"ttl_ns,omitempty"`
 	Values    login.Values  `json:"values,omitempty"`
+	// SQL need not be UTF-8.
+	SQL      []byte           `json:"sql,omitempty"`
+	Database string           `json:"database,omitempty"`
+	Dialect  classify.Dialect `json:"dialect,omitempty"`
 	// Config, if set, is the file that the gateway must have been started with.
 	Config string `json:"config,omitempty"`
 	// Probe asks for a token that draws on a budget of its own, for checking a live deployment.
