@@ -2,20 +2,11 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"os"
-	"os/signal"
-	"runtime"
-	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
-	"go.uber.org/zap"
-	"go.uber.org/zap/zapcore"
 
 	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/config/dsn"
@@ -41,7 +32,13 @@ func serveCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return serve(cmd, cfg, *asJSON)
+		options := server.Options{Log: server.NewLog(cmd.ErrOrStderr(), *asJSON), Version: buildVersion()}
+		return server.Run(cmd.Context(), cfg, options, func(gateway *server.Server) error {
+			if cfg.Path != "" {
+				return nil
+			}
+			return printAgentDSN(cmd.OutOrStdout(), cfg, gateway, *asJSON)
+		})
 	}
 	return cmd
 }
@@ -67,43 +64,6 @@ func serveConfig(source *configSource, upstream *upstreamSource, stateDir string
 	return setup.Upstream(target, stateDir, upstream.listen)
 }
 
-// drainTime is how long running calls may go on after a signal.
-const drainTime = 10 * time.Second
-
-func serve(cmd *cobra.Command, cfg *config.Config, asJSON bool) error {
-	// Caught before the start, since by default SIGHUP ends a process, and so does a closed pipe on its output.
-	hangups := make(chan os.Signal, 1)
-	signal.Notify(hangups, syscall.SIGHUP)
-	defer signal.Stop(hangups)
-	signal.Ignore(syscall.SIGPIPE)
-
-	// Under load one thread is nearly always waiting for the log's sync, and Go is slow to lend its place to another.
-	if os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 1)
-	}
-
-	log := operationalLog(cmd.ErrOrStderr(), asJSON)
-	gateway, err := server.Start(cmd.Context(), cfg, server.Options{Log: log, Version: buildVersion()})
-	if err != nil {
-		return err
-	}
-	if cfg.Path == "" {
-		if err := printAgentDSN(cmd.OutOrStdout(), cfg, gateway, asJSON); err != nil {
-			return errors.Join(err, gateway.Close())
-		}
-	}
-	for {
-		select {
-		case <-cmd.Context().Done():
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(cmd.Context()), drainTime)
-			defer cancel()
-			return gateway.Shutdown(ctx)
-		case <-hangups:
-			_ = gateway.Reload("SIGHUP") // It logs its own failure, and the gateway goes on as it was.
-		}
-	}
-}
-
 func printAgentDSN(w io.Writer, cfg *config.Config, gateway *server.Server, asJSON bool) error {
 	agent := cfg.Agents[setup.Agent]
 	target := cfg.Databases[agent.Databases[0]]
@@ -113,17 +73,4 @@ func printAgentDSN(w io.Writer, cfg *config.Config, gateway *server.Server, asJS
 	}
 	_, err := fmt.Fprintln(w, line)
 	return err
-}
-
-// operationalLog is sampled, so that a flood of bad connections cannot fill a disk through it. The
-// audit log is separate, and never is.
-func operationalLog(w io.Writer, asJSON bool) *zap.Logger {
-	format := zap.NewProductionEncoderConfig()
-	format.TimeKey, format.EncodeTime, format.EncodeDuration = "time", zapcore.RFC3339TimeEncoder, zapcore.StringDurationEncoder
-	encoder := zapcore.NewConsoleEncoder(format)
-	if asJSON {
-		encoder = zapcore.NewJSONEncoder(format)
-	}
-	core := zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(w)), zap.InfoLevel)
-	return zap.New(zapcore.NewSamplerWithOptions(core, time.Second, 20, 100))
 }

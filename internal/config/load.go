@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/selectgate/selectgate/classify"
@@ -36,6 +37,17 @@ func (l Listen) Address(dialect classify.Dialect) string {
 		return l.Postgres
 	}
 	return l.MySQL
+}
+
+// DatabaseOf returns the key of the first of an agent's databases that has the dialect, and the name as
+// its key or on its server. Either may be empty.
+func (c *Config) DatabaseOf(agent *Agent, dialect classify.Dialect, name string) (string, error) {
+	for _, key := range agent.Databases {
+		if target := c.Databases[key]; (dialect == "" || dialect == target.Dialect) && slices.Contains([]string{"", key, target.Database}, name) {
+			return key, nil
+		}
+	}
+	return "", fmt.Errorf("none of agent %q's databases (%s) fits --dialect and --database", agent.Name, strings.Join(agent.Databases, ", "))
 }
 
 // Load reads and checks a file. Its error has one line for each problem, as file:line: key: message.

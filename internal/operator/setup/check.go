@@ -3,7 +3,6 @@ package setup
 import (
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/mysql"
@@ -36,16 +35,15 @@ func AgentChecker(cfg *config.Config, name string, dialect classify.Dialect, dat
 	if !ok {
 		return nil, fmt.Errorf("%s has no agent %q", cfg.Path, name)
 	}
-	for _, key := range agent.Databases {
-		target := cfg.Databases[key]
-		if (dialect == "" || dialect == target.Dialect) && (database == "" || database == key || database == target.Database) {
-			return &Checker{
-				Dialect: target.Dialect, MaxBytes: agent.Limits.MaxStatementBytes, policy: agent.Policy,
-				database: target.Database, alias: key, user: target.User, path: target.Params["search_path"],
-			}, nil
-		}
+	key, err := cfg.DatabaseOf(agent, dialect, database)
+	if err != nil {
+		return nil, err
 	}
-	return nil, fmt.Errorf("none of agent %q's databases (%s) fits --dialect and --database", name, strings.Join(agent.Databases, ", "))
+	target := cfg.Databases[key]
+	return &Checker{
+		Dialect: target.Dialect, MaxBytes: agent.Limits.MaxStatementBytes, policy: agent.Policy,
+		database: target.Database, alias: key, user: target.User, path: target.Params["search_path"],
+	}, nil
 }
 
 // Check returns the verdict on one message.

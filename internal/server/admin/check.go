@@ -3,8 +3,6 @@ package admin
 import (
 	"context"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/gate"
@@ -22,12 +20,9 @@ func explain(g *gate.Gate, request Request) (*policy.Explanation, error) {
 	if agent == nil {
 		return nil, ConfigError{fmt.Errorf("the running gateway has no agent %q; `selectgate agent list` shows them", request.Name)}
 	}
-	at := slices.IndexFunc(agent.Databases, func(key string) bool {
-		target := cfg.Databases[key]
-		return slices.Contains([]string{"", key, target.Database}, request.Database) && (request.Dialect == "" || request.Dialect == target.Dialect)
-	})
-	if at < 0 {
-		return nil, ConfigError{fmt.Errorf("none of agent %q's databases (%s) fits --dialect and --database", agent.Name, strings.Join(agent.Databases, ", "))}
+	database, err := cfg.DatabaseOf(agent, request.Dialect, request.Database)
+	if err != nil {
+		return nil, ConfigError{err}
 	}
 	if refusal := g.Stops(agent.Name); refusal != nil {
 		return &policy.Explanation{Refusal: refusal}, nil
@@ -38,9 +33,9 @@ func explain(g *gate.Gate, request Request) (*policy.Explanation, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), answerTimeout/2)
 	defer cancel()
 	token := login.Login{Values: request.Values}
-	explanation, err := policy.Explain(ctx, cfg, token.Apply(agent), agent.Databases[at], string(request.SQL))
+	explanation, err := policy.Explain(ctx, cfg, token.Apply(agent), database, string(request.SQL))
 	if err != nil {
-		return nil, fmt.Errorf("reading the catalog of database %q: %w", agent.Databases[at], err)
+		return nil, fmt.Errorf("reading the catalog of database %q: %w", database, err)
 	}
 	return explanation, nil
 }
