@@ -59,6 +59,16 @@ func worthWarning(fault policy.Fault) bool {
 	return fault.Kind == policy.Unmatched || fault.Kind == policy.Broken
 }
 
+// unchecked returns a warning if some of an agent's entries could not be checked, with the first cause.
+func unchecked(faults []policy.Fault) (warning string, ok bool) {
+	for _, fault := range faults {
+		if fault.Kind == policy.Unchecked {
+			return fmt.Sprintf("agents.%s: its entries %s", fault.Agent, fault.What), true
+		}
+	}
+	return "", false
+}
+
 // unsettled reports whether a later round may find otherwise, and has to.
 func unsettled(fault policy.Fault) bool { return fault.Kind == policy.Unchecked || fault.Vital }
 
@@ -111,6 +121,9 @@ func (s *Server) vet(old, cfg *config.Config) (warnings []string, found faults, 
 				warnings = append(warnings, fault.String())
 			}
 		}
+		if warning, ok := unchecked(found[agent]); ok && errors.Join(logins...) == nil { // an outage has its own warning
+			warnings = append(warnings, warning)
+		}
 	}
 	return warnings, found, errors.Join(refusals...)
 }
@@ -162,6 +175,10 @@ func (s *Server) follow(cfg *config.Config, known faults) <-chan struct{} {
 				s.log.Warn(fault.String())
 				said[fault] = true
 			}
+		}
+		_, repeated := known[agent]
+		if warning, ok := unchecked(faults); ok && !repeated {
+			s.log.Warn(warning)
 		}
 		why := s.block(cfg, agent, faults)
 		if why != nil && blocks[agent] != why {
