@@ -271,3 +271,22 @@ func TestDamagedFilesNeverCrash(t *testing.T) {
 		t.Error("no damage was noticed")
 	}
 }
+
+func TestPasswordCommand(t *testing.T) {
+	read := func(keys string) (*config.Config, error) {
+		return config.Parse([]byte("databases: {shop: {"+keys+"}}"), "/etc/gate/c.yaml")
+	}
+	c, err := read(`dsn: "mysql://u@db/shop", password_command: [./token, "a b", 007]`)
+	if err != nil || !reflect.DeepEqual(c.Databases["shop"].PasswordCommand, []string{"/etc/gate/token", "a b", "007"}) {
+		t.Errorf("got %+v, %v", c, err)
+	}
+	for keys, want := range map[string]string{
+		`dsn: "mysql://u@db/shop", password_command: vault read x`:    "no shell",
+		`dsn: "mysql://u@db/shop", password_command: []`:              "write a list",
+		`dsn: "mysql://u:hunter2@db/shop", password_command: [token]`: "keep one",
+	} {
+		if _, err := read(keys); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v", keys, err)
+		}
+	}
+}
