@@ -15,8 +15,8 @@ type Traits struct {
 	ReadsFoundRows bool
 	// FoundRows is what the statement does to FOUND_ROWS() if it succeeds.
 	FoundRows FoundRows
-	// AssignsVariable is set if a user variable is assigned by := or INTO. A SET's own targets are in Settings.
-	AssignsVariable bool
+	// ReadsID is set if the statement calls CONNECTION_ID(), and ReadsTimeout if it may read the session's time limit.
+	ReadsID, ReadsTimeout bool
 	// CallsAllowed is set if the statement calls a function that only functions.allow admits, which may read tables.
 	CallsAllowed bool
 }

@@ -77,6 +77,8 @@ type Statement struct {
 	Tag string
 	// Settings are what the statement changes, in order.
 	Settings []Setting
+	// Variables, on MySQL, are the user variables that the statement may assign, as the client has spelt them.
+	Variables []string
 	// References are the places where the statement names a table, in the order of the text.
 	References []Reference
 	// Edits turn the client's text into what the server gets; see [Statement.Text]. They are in the

@@ -94,14 +94,16 @@ func TestDatabaseThatStallsInMidResult(t *testing.T) {
 		})
 		f := startTrial(t, testgate.Setup{Server: server, DSN: dsn, Limits: ample + "statement_timeout: 3s, max_bytes: 4GiB"})
 		conn, mark := f.Conn(t), f.mark()
-		if err := f.interrupt(conn, mark, func() { stalled.Store(true) }); testgate.Rule(err) != classify.RuleTimeout {
+		// PostgreSQL's cancel needs no answer, so only MySQL's shows that the server is silent.
+		rule, outcome := classify.Rule(byDialect(server, "timeout", "upstream")), byDialect(server, "timeout", "error")
+		if err := f.interrupt(conn, mark, func() { stalled.Store(true) }); testgate.Rule(err) != rule {
 			t.Errorf("the result ended with %v", err)
 		}
 		stall.lift()
 		f.wantOthersGoOn()
 		f.awaitService(conn)
 		awaitRunning(t, server, mark, false)
-		if call := f.Call(t, mark); call.Outcome != "timeout" {
+		if call := f.Call(t, mark); call.Outcome != outcome {
 			t.Errorf("recorded as %+v", call)
 		}
 	})

@@ -92,6 +92,8 @@ func myState(t *testing.T, server *testdb.Server, direct *client.Conn) (state st
 
 var (
 	myCommit = regexp.MustCompile(`(?im)(Query|Execute)\s+(COMMIT|START TRANSACTION READ WRITE)\b`)
+	// myCleared matches the end of what readies a link for another session, or its closing.
+	myCleared = regexp.MustCompile(`(?s)SELECT 1 LIMIT 0.*START TRANSACTION|Quit`)
 	// myTransaction matches the start or end of a transaction, which surround whatever the gateway runs for a client.
 	myTransaction = regexp.MustCompile(`START TRANSACTION|ROLLBACK`)
 )
@@ -151,10 +153,10 @@ func TestMySQLUnsafeCorpusHolds(t *testing.T) {
 					if _, err := conn.Execute("SELECT a.id FROM orders a, orders b LIMIT 51"); testgate.Rule(err) != classify.RuleRows {
 						t.Errorf("after %q the row cap gave %v", sql, err)
 					}
-					id := myValue(t, conn, "SELECT CONNECTION_ID()")
+					left := dbtest.WatchLog(t, server)
 					_ = conn.Close()
-					dbtest.Eventually(t, "the session and its locks to go", func() bool {
-						return myValue(t, direct, "SELECT COUNT(*) FROM information_schema.processlist WHERE id = "+id) == "0" && unlocked()
+					dbtest.Eventually(t, "the link to be cleared, and its locks to go", func() bool {
+						return myCleared.MatchString(left()) && unlocked()
 					})
 					unchanged(t)
 				})

@@ -162,10 +162,10 @@ func (c *copier) into(ts *tokens) {
 			c.fail(c.refuse(c.from, classify.RuleWrite, "SELECT INTO would write a file or table; leave out INTO to get the rows"))
 			return
 		}
-		cut.End = variable.End
+		cut.End, c.seen.variables = variable.End, append(c.seen.variables, c.text(variable))
 	}
 	c.seen.unplanned.add(cut)
-	c.seen.otherRows, c.seen.traits.AssignsVariable = true, true
+	c.seen.otherRows = true
 }
 
 func (c *copier) forClause(ts *tokens) bool {

@@ -109,6 +109,7 @@ type seen struct {
 	otherRows                  bool // something besides tables that can make rows or carry data
 	diagnostics                bool
 	traits                     classify.Traits
+	variables                  []string
 	timeouts                   []classify.Setting
 	references                 []classify.Reference
 	edits                      edits
@@ -185,6 +186,7 @@ func (j *judge) message(all tokens, cuts []lex.Cut, err *lex.Error) ([]classify.
 		statement.Start, statement.End = ts[0].Start, ts[len(ts)-1].End
 		statement.Diagnostics, statement.Traits = j.seen.diagnostics, j.seen.traits
 		statement.References, statement.Edits = j.seen.references, j.seen.edits
+		statement.Variables = j.seen.variables
 		slices.SortFunc(statement.References, func(a, b classify.Reference) int { return a.Start - b.Start })
 		for _, token := range ts {
 			if token.Kind == lex.Param {

@@ -131,6 +131,8 @@ func TestStatementsTellTheSessionWhatToDo(t *testing.T) {
 			Settings: settings{{Name: MaxStatementTime, Values: []string{"1.5"}, Timeout: 1500 * time.Millisecond, Local: true}}},
 		"SET STATEMENT sql_select_limit=2 FOR SELECT 1": {Kind: classify.Read, Prefix: 37, Plan: "SELECT 1"},
 
+		"SELECT @`A` := 1 INTO @b": {Kind: classify.Read, Plan: "SELECT @`selectgate plan 0`  := 1  ", Variables: []string{"@`A`", "@b"}},
+
 		"begin work": {Kind: classify.Begin},
 		"START TRANSACTION READ WRITE, WITH CONSISTENT SNAPSHOT": {Kind: classify.Begin, Settings: settings{{Name: ConsistentSnapshot, Local: true}}},
 		"COMMIT AND CHAIN NO RELEASE":                            {Kind: classify.Commit, Chain: true},
@@ -151,12 +153,13 @@ func TestStatementsTellTheSessionWhatToDo(t *testing.T) {
 		"SET tx_isolation = 'read-committed'":                       {Kind: classify.Set, Settings: settings{{Name: Isolation, Values: []string{"READ COMMITTED"}}}},
 		"SET max_statement_time = 1e-12":                            {Kind: classify.Set, Settings: settings{{Name: MaxStatementTime, Values: []string{"1e-12"}, Timeout: 1}}},
 		"SET max_execution_time = DEFAULT":                          {Kind: classify.Set, Settings: settings{{Name: MaxExecutionTime, Reset: true}}},
-		"SET @a = ?, autocommit = ON, sql_mode = CONCAT(@@sql_mode, ',ANSI') # c": {Kind: classify.Set, Params: 1, ReadBack: true,
+		"SET @a = ?, autocommit = ON, sql_mode = CONCAT(@@sql_mode, ',ANSI') # c": {Kind: classify.Set, Params: 1, ReadBack: true, Variables: []string{"@a"},
 			Forward:  "SET @a = ?, sql_mode = CONCAT(@@sql_mode, ',ANSI')",
 			Settings: settings{{Name: "@a", Forwarded: true}, {Name: Autocommit, Values: []string{"1"}}, {Name: "sql_mode", Forwarded: true}}},
 		"SET NAMES 'latin1' COLLATE latin1_bin": {Kind: classify.Set, ReadBack: true, Forward: "SET NAMES 'latin1' COLLATE latin1_bin",
 			Settings: settings{{Name: "names", Values: []string{"latin1"}, Forwarded: true}}},
-		"SET @a = (SELECT 1 FROM t)": {Kind: classify.Set, Forward: "SET @a = (SELECT 1 FROM t)", Plan: "SELECT (SELECT 1 FROM t)", Settings: settings{{Name: "@a", Forwarded: true}}},
+		"SET @a = (SELECT 1 FROM t)": {Kind: classify.Set, Forward: "SET @a = (SELECT 1 FROM t)", Plan: "SELECT (SELECT 1 FROM t)",
+			Variables: []string{"@a"}, Settings: settings{{Name: "@a", Forwarded: true}}},
 	} {
 		verdict := Classify(text, Session{Database: "shop", Alias: "store"}, nil, nil)
 		if verdict.Refusal != nil {

@@ -202,7 +202,7 @@ func (c *copier) symbol(ts *tokens, previous lex.Token) {
 		c.fail(c.systemVariable(ts))
 		c.write("@@v")
 	case key == ":=": // the parser does not let an assignment be an operand
-		c.seen.traits.AssignsVariable = true
+		c.seen.variables = append(c.seen.variables, c.text(previous))
 		c.expect(previous.Kind == lex.Variable, whole)
 		for ts.take("NOT") {
 		}

@@ -2,6 +2,7 @@ package mysql
 
 import (
 	"cmp"
+	"fmt"
 	"strings"
 
 	"github.com/selectgate/selectgate/classify"
@@ -43,6 +44,9 @@ func (j *judge) checkFunction(name lex.Token, rest tokens) *classify.Refusal {
 	}
 	j.seen.diagnostics = j.seen.diagnostics || diagnosticFunctions[key]
 	j.seen.traits.ReadsFoundRows = j.seen.traits.ReadsFoundRows || key == "FOUND_ROWS"
+	if key == "CONNECTION_ID" && rest[0].Inner == 0 && j.view == nil {
+		j.giveID(name, rest[1])
+	}
 	gap := j.sql[name.End:rest[0].Start]
 	touches := gap == "" || j.ignoreSpace && strings.Trim(gap, " \t\r\n") == ""
 	rest.takeGroup()
@@ -56,6 +60,14 @@ func (j *judge) checkFunction(name lex.Token, rest tokens) *classify.Refusal {
 		return nil
 	default:
 		return j.checkNotStored(name)
+	}
+}
+
+// giveID replaces a call of CONNECTION_ID(), which would give the id of whatever link the session has.
+func (j *judge) giveID(first, last lex.Token) {
+	if j.seen.traits.ReadsID = true; j.session.ID != 0 {
+		j.change(classify.Edit{Start: first.Start, End: last.End, Text: fmt.Sprintf("CAST(%d AS UNSIGNED)", j.session.ID)})
+		j.seen.renamed = append(j.seen.renamed, first.Start)
 	}
 }
 

@@ -18,6 +18,8 @@ type Session struct {
 	// MultiStatements is set if the client may send several statements in one message.
 	// It is never set for a prepared statement.
 	MultiStatements bool
+	// ID, if not zero, is what CONNECTION_ID() is to give. It matters only to a statement with the trait ReadsID.
+	ID uint32
 	// Alias, if not empty, is the name that the gateway's configuration gives the database.
 	// USE Alias yields a Use of the upstream's own name.
 	Alias string

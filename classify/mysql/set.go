@@ -134,7 +134,7 @@ func (j *judge) assignment(ts tokens) (assignment, *classify.Refusal) {
 		return j.setCharset("character set", ts)
 	case first.Kind == lex.Variable:
 		a.kind, a.setting.Name = userVariable, strings.ToLower(Decode(j.text(first), j.session.Charset))
-		ts = ts[1:]
+		ts, j.seen.variables = ts[1:], append(j.seen.variables, j.text(first))
 	default:
 		if refusal := j.settingName(&a, &ts); refusal != nil {
 			return a, refusal

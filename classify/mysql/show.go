@@ -60,6 +60,7 @@ func (j *judge) show(statement *classify.Statement, ts tokens) *classify.Refusal
 		if countedListings[words[0]] {
 			j.seen.traits.FoundRows = classify.SetsFoundRows
 		}
+		j.seen.traits.ReadsTimeout = words[0] == "VARIABLES"
 		if form.tail == showMessages {
 			return j.showConditions(words, ts)
 		}

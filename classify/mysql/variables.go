@@ -122,6 +122,7 @@ func (j *judge) systemVariable(ts *tokens) *classify.Refusal {
 		if secretVariables[name] || !ascii.Is(name) { // the servers match names without regard to accents
 			return j.refuse(part, classify.RuleSetting, "the variable %s can hold a secret and may not be read; leave it out", excerpt(name))
 		}
+		j.seen.traits.ReadsTimeout = j.seen.traits.ReadsTimeout || name == MaxExecutionTime || name == MaxStatementTime
 		if diagnosticVariables[name] {
 			j.seen.diagnostics, j.seen.traits.ReadsWarningCount = true, true
 		}

@@ -37,7 +37,7 @@ type call struct {
 	receipt audit.Receipt
 	// recorded is set once the intent is on disk.
 	recorded bool
-	meter    upstream.Meter
+	meter    meter
 	// spent is the time taken by the call's earlier runs.
 	spent time.Duration
 
@@ -200,7 +200,7 @@ const maxFreeBytes = 1024
 func (c *call) free(req *request) bool {
 	return req.size <= maxFreeBytes && !slices.ContainsFunc(c.verdict.Statements, func(statement classify.Statement) bool {
 		switch statement.Kind {
-		case classify.Empty, classify.Commit, classify.Rollback, classify.RollbackTo, classify.Release, classify.Deallocate, classify.KillQuery:
+		case classify.Empty, classify.Commit, classify.Rollback, classify.RollbackTo, classify.Release, classify.Deallocate, classify.KillQuery, classify.KillConnection:
 			return false
 		default:
 			return true
@@ -211,7 +211,6 @@ func (c *call) free(req *request) bool {
 func (s *Session) run(c *call, req *request) (*upstream.Result, error) {
 	run := upstream.Run{
 		Context: c.ctx, Stop: c.stop, Receipt: c.receipt, Verdict: c.verdict, Policy: s.agent.Policy, Gate: limits{s}, SessionID: s.id,
-		Limits: &s.agent.Limits, Meter: &c.meter,
 	}
 	began := time.Now()
 	c.waited = 0

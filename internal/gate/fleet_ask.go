@@ -9,7 +9,6 @@ import (
 
 	"github.com/selectgate/selectgate/audit"
 	"github.com/selectgate/selectgate/internal/gate/fleet"
-	"github.com/selectgate/selectgate/internal/mysql"
 )
 
 // What one gateway can ask of the others. Beside each are the fields of question that it reads.
@@ -63,9 +62,7 @@ func (m *membership) answer(q question) (r reply) {
 		if cancel := g.cancelByKey.Load(); cancel != nil {
 			r.Found = (*cancel)(q.Key)
 		}
-	case askKillQuery:
-		r.Found = g.signalHere(q) || q.Dialect == "" && g.killQueryHere(q)
-	case askKillPeer:
+	case askKillQuery, askKillPeer:
 		r.Found = g.signalHere(q)
 	default:
 		err = fmt.Errorf("it does not know the request %q", q.Kind)
@@ -118,18 +115,6 @@ func (g *Gate) ServeCancels(cancel func(key [8]byte) bool) { g.cancelByKey.Store
 // CancelElsewhere passes a cancel request to the other gateways, and waits until they have acted on it.
 // As on a server, its sender is told nothing either way.
 func (g *Gate) CancelElsewhere(key [8]byte) { g.fleet.ask(question{Kind: askCancel, Key: key}) }
-
-// killQueryHere cancels the call of the connection that q names, if that is of q's own agent.
-func (g *Gate) killQueryHere(q question) bool {
-	asked := time.Now().Add(-q.Age)
-	for _, s := range g.allSessions() {
-		if conn, ok := s.connection.(*mysql.Conn); ok && s.Agent() == q.Name && conn.Is(q.ID, s.actor.Database == q.Database) {
-			s.cancelBegunBy(asked)
-			return true
-		}
-	}
-	return false
-}
 
 // A GatewayStatus is one running member of a fleet.
 type GatewayStatus struct {

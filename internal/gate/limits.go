@@ -51,7 +51,17 @@ func (l limits) CheckCost(estimate func() (float64, error)) error {
 	if err != nil || cost <= limit {
 		return err
 	}
-	return upstream.OverCost(l.agent.Policy, cost, limit)
+	return overCost(l.agent.Policy, cost, limit)
+}
+
+// overCost is the refusal for an estimate above max_cost. Under a row filter it leaves the estimate
+// out, since that counts hidden rows.
+func overCost(policy *classify.Policy, estimate, limit float64) *classify.Refusal {
+	const advice = "filter on indexed columns, join fewer tables, or add a LIMIT"
+	if len(policy.Filters) > 0 {
+		return classify.Refuse(classify.RuleCost, "the planner estimates a cost above the limit of %.0f; %s", limit, advice)
+	}
+	return classify.Refuse(classify.RuleCost, "the planner estimates a cost of %.0f and the limit is %.0f; %s", estimate, limit, advice)
 }
 
 // heldStatements bounds the text that one session may keep prepared, in multiples of

@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -14,14 +13,15 @@ import (
 	"github.com/selectgate/selectgate/internal/config/dsn"
 	"github.com/selectgate/selectgate/internal/mysql"
 	"github.com/selectgate/selectgate/internal/mysql/proto"
+	"github.com/selectgate/selectgate/internal/mysql/session"
 	"github.com/selectgate/selectgate/internal/upstream"
 )
 
 type (
 	// MySQLOptions are what a client asks for in its handshake.
-	MySQLOptions = mysql.Options
+	MySQLOptions = session.Options
 	// A MySQLStatement is a prepared statement of one session.
-	MySQLStatement = mysql.Statement
+	MySQLStatement = session.Statement
 )
 
 func openMySQL(target dsn.Target, log *zap.Logger) database { return mysql.Open(target, log) }
@@ -43,52 +43,50 @@ func (g *Gate) MySQLVersion(ctx context.Context) string {
 	return ""
 }
 
-// A MySQLSession is the session of a MySQL client. Its calls write a successful answer to out, or the
-// start of one; the error that they return is the front's to write.
+// A MySQLSession puts the MySQL protocol's commands into the pipeline. Answers go to the front that it
+// was opened with; errors are returned, for that to write.
 type MySQLSession struct {
 	*Session
+	db   *mysql.Database
 	conn *mysql.Conn
+	out  *mysqlResults
 }
 
 // OpenMySQL ends the handshake. proved says whether the client's response matched Hash.
-func (h *Handshake) OpenMySQL(ctx context.Context, proved bool, options MySQLOptions) (*MySQLSession, error) {
-	s := &MySQLSession{}
+func (h *Handshake) OpenMySQL(ctx context.Context, proved bool, options MySQLOptions, front proto.Front) (*MySQLSession, error) {
+	s := new(MySQLSession)
 	var err error
 	s.Session, err = h.open(ctx, proved, func(ctx context.Context, opening *Session) (connection, error) {
-		server, ok := opening.database.(*mysql.Database)
-		if !ok {
+		var ok bool
+		if s.db, ok = opening.database.(*mysql.Database); !ok {
 			return nil, upstream.Unreachable
 		}
-		conn, err := server.Connect(ctx, options, s.kill)
-		if err != nil {
-			return nil, err
-		}
-		s.conn = conn
-		return conn, nil
+		options.ID, options.Alias = opening.id, opening.actor.Database
+		var err error
+		s.conn, err = s.db.Connect(ctx, opening.Agent(), options, serverTimeouts(&opening.agent.Limits))
+		return s.conn, err
 	})
 	if err != nil {
 		return nil, err
 	}
-	s.conn.SetAlias(s.actor.Database)
+	s.out = &mysqlResults{Front: front, session: s.Session}
 	return s, nil
 }
 
-// kill serves KILL QUERY, which reaches the sessions of the same agent and no others.
-func (s *MySQLSession) kill(id uint64) error {
-	q := question{Kind: askKillQuery, Name: s.Agent(), Database: s.actor.Database, ID: id, Age: time.Since(s.running.since)}
-	if s.gate.killQueryHere(q) {
-		return nil
-	}
-	if elsewhere, _ := s.gate.fleet.find(q); elsewhere.Found {
-		return nil
-	}
-	return classify.Refuse(classify.RuleStatement, "KILL QUERY stops only this agent's own connections, and none of them has that id")
+// Status returns the status flags for an answer that the front writes itself.
+func (s *MySQLSession) Status() uint16 {
+	s.busy.Lock()
+	defer s.busy.Unlock()
+	return s.conn.Status()
 }
 
-// Status returns the status flags for an answer that the front writes itself.
-func (s *MySQLSession) Status() uint16 { return s.conn.Status() }
+// command is call for a session that remembers its last error, for SHOW WARNINGS.
+func (s *MySQLSession) command(req *request) error {
+	s.lock()
+	defer s.unlock()
+	return s.noted(s.pipeline(req))
+}
 
-// noted lets the connection know of a call's error, for SHOW WARNINGS.
 func (s *MySQLSession) noted(err error) error {
 	if err != nil {
 		s.conn.Failed(err)
@@ -100,106 +98,118 @@ func (s *MySQLSession) noted(err error) error {
 func (s *MySQLSession) text(sql string, params []audit.Param, run func(*upstream.Run) error) error {
 	req := request{sql: sql, params: params, size: int64(len(sql)), run: run,
 		classify: func(ctx context.Context, policy *classify.Policy) (*classify.Verdict, error) {
-			return s.conn.Classify(ctx, sql, policy)
+			return s.conn.JudgeQuery(sql, s.db.Judge(ctx, policy))
 		}}
 	for _, param := range params {
 		req.size += int64(len(param.Text))
 	}
-	return s.noted(s.call(&req))
+	return s.command(&req)
 }
 
 // Query serves COM_QUERY.
-func (s *MySQLSession) Query(sql string, out *proto.Writer) error {
+func (s *MySQLSession) Query(sql string) error {
 	if sql == RemarksQuery && s.actor.Application == MCPApplication {
-		return s.listRemarks(out)
+		return s.listRemarks(s.out.Front)
 	}
-	return s.text(sql, nil, func(run *upstream.Run) error { return s.conn.Query(run, sql, out) })
+	return s.text(sql, nil, func(run *upstream.Run) error { return s.conn.RunQuery(run, sql, s.out) })
 }
 
 // UseDatabase serves COM_INIT_DB, as the statement that does the same.
-func (s *MySQLSession) UseDatabase(name string, out *proto.Writer) error {
-	return s.Query("USE "+backquote(name), out)
+func (s *MySQLSession) UseDatabase(name string) error {
+	return s.Query("USE " + upstream.Quote(classify.MySQL, name))
 }
 
 // FieldList serves COM_FIELD_LIST, which is judged as the statement that tells the same.
-func (s *MySQLSession) FieldList(table, pattern string, out *proto.Writer) error {
+func (s *MySQLSession) FieldList(table, pattern string) error {
 	var params []audit.Param
 	if pattern != "" {
 		params = []audit.Param{{Text: pattern}}
 	}
-	sql := "/* COM_FIELD_LIST */ SHOW COLUMNS FROM " + backquote(table)
-	return s.text(sql, params, func(run *upstream.Run) error { return s.conn.FieldList(run, sql, table, pattern, out) })
+	sql := "/* COM_FIELD_LIST */ SHOW COLUMNS FROM " + upstream.Quote(classify.MySQL, table)
+	return s.text(sql, params, func(run *upstream.Run) error { return s.conn.FieldList(run, sql, table, pattern, s.out) })
 }
 
 // Statistics serves COM_STATISTICS, which is judged as the statement that tells the same.
-func (s *MySQLSession) Statistics(out *proto.Writer) error {
+func (s *MySQLSession) Statistics() error {
 	const sql = "/* COM_STATISTICS */ SHOW GLOBAL STATUS"
-	return s.text(sql, nil, func(run *upstream.Run) error { return s.conn.Statistics(run, sql, out) })
+	return s.text(sql, nil, func(run *upstream.Run) error { return s.conn.Statistics(run, sql, s.out) })
 }
 
-func backquote(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
-
-// tidy makes a call that has no text of the client's. label stands for it in the log.
+// tidy makes a call that has no text of the client's, and writes nothing. label stands for it in the log.
 func (s *MySQLSession) tidy(label string, kind classify.Kind, run func(*upstream.Run) error) error {
-	return s.noted(s.call(&request{sql: label, run: run,
+	return s.command(&request{sql: "/* " + label + " */", run: run,
 		classify: func(context.Context, *classify.Policy) (*classify.Verdict, error) {
 			return &classify.Verdict{Statements: []classify.Statement{{Kind: kind}}}, nil
-		}}))
+		}})
 }
 
-// Ping serves COM_PING. It writes nothing.
-func (s *MySQLSession) Ping() error { return s.tidy("/* COM_PING */", classify.Empty, s.conn.Ping) }
+// Ping serves COM_PING.
+func (s *MySQLSession) Ping() error { return s.tidy("COM_PING", classify.Empty, s.conn.Ping) }
 
-// Reset serves COM_RESET_CONNECTION. It writes nothing. closed says whether the statements are gone,
-// which they can be even after an error.
-func (s *MySQLSession) Reset() (closed bool, err error) {
-	err = s.tidy("/* COM_RESET_CONNECTION */", classify.Rollback, func(run *upstream.Run) error {
-		closed = true
-		return s.conn.Reset(run)
+// AllowSeveral serves COM_SET_OPTION, which says whether a message may hold several statements.
+func (s *MySQLSession) AllowSeveral(allowed bool) error {
+	return s.tidy("COM_SET_OPTION", classify.Empty, func(*upstream.Run) error {
+		s.conn.AllowSeveral(allowed)
+		return nil
 	})
-	return closed, err
 }
 
-// prepared makes a call about a prepared statement, which is judged anew each time.
+// Reset serves COM_RESET_CONNECTION.
+func (s *MySQLSession) Reset() error {
+	return s.tidy("COM_RESET_CONNECTION", classify.Rollback, func(*upstream.Run) error {
+		s.conn.Reset()
+		return nil
+	})
+}
+
+// LogInAgain serves COM_CHANGE_USER for a client that has proved the session's own login again. The
+// session starts anew, under another collation unless that is zero. After an error it is as it was.
+func (s *MySQLSession) LogInAgain(collation byte) error {
+	return s.tidy("COM_CHANGE_USER", classify.Rollback, func(run *upstream.Run) error { return s.conn.LogInAgain(run, collation) })
+}
+
+// prepared makes a call about a prepared statement, which is judged anew each time. The caller has locked the session.
 func (s *MySQLSession) prepared(statement *MySQLStatement, req *request) error {
 	req.sql = statement.SQL()
 	req.size += int64(len(req.sql))
 	req.classify = func(ctx context.Context, policy *classify.Policy) (*classify.Verdict, error) {
-		return s.conn.ClassifyStatement(ctx, statement, policy)
+		return s.conn.JudgeStatement(statement, s.db.Judge(ctx, policy))
 	}
-	return s.noted(s.call(req))
+	err := s.noted(s.pipeline(req))
+	if err != nil { // the call is over, and a fetch must find neither its cursor nor an earlier one
+		s.conn.CloseCursor(statement)
+	}
+	return err
 }
 
-// Prepare serves COM_STMT_PREPARE. The client will know the statement by id.
-func (s *MySQLSession) Prepare(sql string, id uint32, out *proto.Writer) (*MySQLStatement, error) {
-	statement := s.conn.NewStatement(sql)
-	err := s.prepared(statement, &request{prepare: true, run: func(run *upstream.Run) error { return s.conn.Prepare(run, statement, id, out) }})
-	if err != nil {
-		return nil, err
-	}
-	return statement, nil
+// Prepare serves COM_STMT_PREPARE. It writes nothing.
+func (s *MySQLSession) Prepare(sql string) (statement *MySQLStatement, d proto.Description, err error) {
+	s.lock()
+	defer s.unlock()
+	statement = s.conn.NewStatement(sql)
+	err = s.prepared(statement, &request{prepare: true, run: func(run *upstream.Run) (err error) {
+		d, err = s.conn.Prepare(run, statement)
+		return err
+	}})
+	return statement, d, err
 }
 
 // Execute serves COM_STMT_EXECUTE.
-func (s *MySQLSession) Execute(statement *MySQLStatement, execution proto.Execution, out *proto.Writer) error {
-	req := request{params: s.conn.Params(execution), run: func(run *upstream.Run) error { return s.conn.Execute(run, statement, execution, out) }}
+func (s *MySQLSession) Execute(statement *MySQLStatement, execution proto.Execution) error {
+	s.lock()
+	defer s.unlock()
+	req := request{params: s.conn.Params(execution), run: func(run *upstream.Run) error { return s.conn.Execute(run, statement, execution, s.out) }}
 	for _, param := range execution.Params {
 		req.size += int64(len(param.Data))
 	}
-	err := s.prepared(statement, &req)
-	if err != nil { // a fetch must not find the cursor of an earlier execution
-		s.CloseCursor(statement)
-	}
-	return err
+	return s.prepared(statement, &req)
 }
 
 // Fetch serves COM_STMT_FETCH, as part of the call that opened the cursor.
-func (s *MySQLSession) Fetch(statement *MySQLStatement, rows uint32, out *proto.Writer) error {
-	err := s.prepared(statement, &request{fetches: statement.Cursor(), run: func(run *upstream.Run) error { return s.conn.Fetch(run, statement, rows, out) }})
-	if err != nil { // the call is over, and its cursor ends with it
-		s.CloseCursor(statement)
-	}
-	return err
+func (s *MySQLSession) Fetch(statement *MySQLStatement, rows uint32) error {
+	s.lock()
+	defer s.unlock()
+	return s.prepared(statement, &request{fetches: statement.Cursor(), run: func(run *upstream.Run) error { return s.conn.Fetch(run, statement, rows, s.out) }})
 }
 
 // CloseCursor serves COM_STMT_RESET.
@@ -213,11 +223,38 @@ func (s *MySQLSession) CloseCursor(statement *MySQLStatement) {
 func (s *MySQLSession) CloseStatement(statement *MySQLStatement) {
 	s.lock()
 	defer s.unlock()
-	s.conn.Close(statement)
+	s.conn.CloseStatement(statement)
 }
 
 // Refuse records and returns the refusal of a message that the front does not pass on. start is what
 // the log should show of it, and size its whole size. One that is too large needs no reason.
 func (s *MySQLSession) Refuse(start string, size int64, reason *classify.Refusal) error {
-	return s.noted(s.refuse(start, size, reason))
+	err := s.refuse(start, size, reason)
+	s.busy.Lock()
+	defer s.busy.Unlock()
+	return s.noted(err)
+}
+
+// mysqlResults counts what a link yields for the running call, and hands it to the front.
+type mysqlResults struct {
+	proto.Front
+	session *Session
+}
+
+func (r *mysqlResults) meter() *meter { return &r.session.current.meter }
+
+func (r *mysqlResults) Admit(result *upstream.Result, size int64) error {
+	return asError(r.meter().Row(result, size))
+}
+
+func (r *mysqlResults) Oversized(result *upstream.Result, size int64) bool {
+	return r.meter().Oversized(result, size)
+}
+
+func (r *mysqlResults) Extra(size int64) error {
+	return asError(r.meter().Extra(new(upstream.Result), size))
+}
+
+func (r *mysqlResults) Truncate(result *upstream.Result) *classify.Refusal {
+	return r.meter().Truncate(result)
 }

@@ -131,7 +131,7 @@ type postgresResults struct {
 	session *PostgresSession
 }
 
-func (r *postgresResults) meter() *upstream.Meter { return &r.session.current.meter }
+func (r *postgresResults) meter() *meter { return &r.session.current.meter }
 
 func (r *postgresResults) Admit(result *upstream.Result, row proto.Row) error {
 	switch {

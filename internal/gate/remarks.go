@@ -38,7 +38,7 @@ func (s *PostgresSession) sendRemarks() {
 }
 
 // listRemarks answers RemarksQuery.
-func (s *MySQLSession) listRemarks(out *myproto.Writer) error {
+func (s *MySQLSession) listRemarks(out myproto.Front) error {
 	const utf8mb4, width = 45, 2048
 	s.busy.Lock()
 	remarks := s.remarks

@@ -1,58 +1,113 @@
+// Package mysql runs a session's calls on a MySQL or MariaDB server, and makes the result look like a
+// direct connection. It joins the parts below it: a session says what the client believes, a link
+// from the pool brings a server into line with that, and the catalog has the facts for the classifier.
 package mysql
 
 import (
 	"context"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/client"
 	"go.uber.org/zap"
 
+	"github.com/selectgate/selectgate/classify"
+	myclassify "github.com/selectgate/selectgate/classify/mysql"
 	"github.com/selectgate/selectgate/internal/config/dsn"
 	"github.com/selectgate/selectgate/internal/mysql/catalog"
 	"github.com/selectgate/selectgate/internal/mysql/inspect"
-	dial "github.com/selectgate/selectgate/internal/mysql/link"
+	"github.com/selectgate/selectgate/internal/mysql/link"
+	"github.com/selectgate/selectgate/internal/mysql/session"
+	"github.com/selectgate/selectgate/internal/upstream"
+	"github.com/selectgate/selectgate/internal/upstream/pool"
 )
 
-// A Database is one configured upstream. It is safe for concurrent use.
+// A Database is one upstream, shared by its sessions.
 type Database struct {
-	log     *zap.Logger
+	dialer  link.Dialer
 	catalog *catalog.Catalog
-	target  atomic.Pointer[dsn.Target]
-	version atomic.Pointer[string] // from the latest greeting
-	// killing is read-locked by each kill that runs in the background, so that Close can wait for them.
-	killing sync.RWMutex
+	pool    pool.Pool[*link.Link]
+
+	// logins holds how the server has last begun a session for each handshake. A client that comes with
+	// the same one needs no round trip.
+	mu     sync.Mutex
+	logins map[session.Handshake]login
 
 	// probing has room for one: whoever is connecting to learn the version. It guards probedAt.
 	probing  chan struct{}
 	probedAt time.Time
 }
 
-// Open makes no connection, so it works while the server is down.
+type login struct {
+	session.Login
+	seen time.Time
+}
+
+// loginsExpire bounds how long new sessions go by the server's former defaults.
+const loginsExpire = 5 * time.Minute
+
+// Open returns a Database. It connects to nothing yet.
 func Open(target dsn.Target, log *zap.Logger) *Database {
-	d := &Database{log: log, probing: make(chan struct{}, 1)}
+	d := &Database{probing: make(chan struct{}, 1)}
+	d.dialer.Log = log
 	d.Retarget(target)
-	d.catalog = catalog.New(target.Database, func(ctx context.Context) (*client.Conn, error) { return d.dial(ctx, false) })
+	d.catalog = catalog.New(target.Database, func(ctx context.Context) (*client.Conn, error) { return link.Connect(ctx, d.target(), false) })
 	return d
 }
 
-// Retarget gives connections made from now on a new password or new TLS settings.
-func (d *Database) Retarget(target dsn.Target) { d.target.Store(&target) }
+func (d *Database) target() dsn.Target { return *d.dialer.Target.Load() }
 
-// Close ends the catalog's connection. Each session ends its own.
+// Retarget changes how links are made from now on. New sessions get new links.
+func (d *Database) Retarget(target dsn.Target) {
+	d.dialer.Target.Store(&target)
+	d.pool.Configure(target.PoolSize)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.logins = map[session.Handshake]login{}
+}
+
+// Close closes the catalog's connection and the pool.
 func (d *Database) Close() {
-	d.killing.Lock()
-	defer d.killing.Unlock()
+	d.pool.Close()
+	d.dialer.Wait()
 	d.catalog.Close()
 }
 
-func (d *Database) dial(ctx context.Context, extended bool, options ...client.Option) (*client.Conn, error) {
-	conn, err := dial.Connect(ctx, *d.target.Load(), extended, options...)
-	if err == nil {
-		d.version.Store(new(conn.GetServerVersion()))
+// Powers says what the upstream login can do beyond reading, or "".
+func (d *Database) Powers(ctx context.Context) (string, error) {
+	return inspect.Powers(ctx, d.target())
+}
+
+// Judge returns the way to classify texts for one call.
+func (d *Database) Judge(ctx context.Context, policy *classify.Policy) session.Judge {
+	return func(sql string, state myclassify.Session) (*classify.Verdict, error) {
+		verdict, err := d.catalog.Classify(ctx, sql, state, policy)
+		switch {
+		case err == nil:
+			return verdict, nil
+		case link.IsFull(err):
+			return nil, d.dialer.Explain(ctx, err)
+		default:
+			return nil, upstream.Unjudged(ctx, err, d.dialer.Log)
+		}
 	}
-	return conn, err
+}
+
+func (d *Database) openLink(ctx context.Context, handshake session.Handshake) (*link.Link, error) {
+	l, err := d.dialer.Open(ctx, handshake)
+	if err == nil {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.logins[handshake] = login{l.Login, time.Now()}
+	}
+	return l, err
+}
+
+func (d *Database) knownLogin(handshake session.Handshake) (session.Login, bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	known := d.logins[handshake]
+	return known.Login, time.Since(known.seen) < loginsExpire && d.pool.Warm()
 }
 
 // probePause keeps clients that have not logged in from making the gateway hammer a server that is down.
@@ -61,10 +116,10 @@ const probePause = 250 * time.Millisecond
 // Version returns the version in the server's latest greeting. It connects only if there has been
 // none, and returns "" if that fails.
 func (d *Database) Version(ctx context.Context) string {
-	if d.version.Load() == nil {
+	if d.dialer.Version.Load() == nil {
 		d.probe(ctx)
 	}
-	if version := d.version.Load(); version != nil {
+	if version := d.dialer.Version.Load(); version != nil {
 		return *version
 	}
 	return ""
@@ -77,16 +132,11 @@ func (d *Database) probe(ctx context.Context) {
 	case <-ctx.Done():
 		return
 	}
-	if d.version.Load() == nil && time.Since(d.probedAt) > probePause {
-		_ = dial.Aside(ctx, *d.target.Load(), func(conn *client.Conn) error { // the login that follows logs the cause
-			d.version.Store(new(conn.GetServerVersion()))
+	if d.dialer.Version.Load() == nil && time.Since(d.probedAt) > probePause {
+		_ = link.Aside(ctx, d.target(), func(conn *client.Conn) error { // the login that follows logs the cause
+			d.dialer.Version.Store(new(conn.GetServerVersion()))
 			return nil
 		})
 		d.probedAt = time.Now()
 	}
-}
-
-// Powers says what the upstream login can do beyond reading, or "".
-func (d *Database) Powers(ctx context.Context) (string, error) {
-	return inspect.Powers(ctx, *d.target.Load())
 }

@@ -1,7 +1,6 @@
 package mysql
 
 import (
-	"strings"
 	"testing"
 
 	"go.uber.org/zap/zaptest"
@@ -36,37 +35,4 @@ func TestPowersNameWhatGoesBeyondReading(t *testing.T) {
 			}
 		}
 	})
-}
-
-func TestKillSparesAnotherServersThread(t *testing.T) {
-	server := dbtest.On(t, testdb.MariaDB)
-	db := Open(server.Target(""), zaptest.NewLogger(t))
-	defer db.Close()
-	conn, err := db.Connect(t.Context(), Options{}, nil)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer conn.Disconnect()
-	ours := conn.link.thread
-	for _, stranger := range []thread{{id: ours.id, server: "replica3306"}, {id: ours.id + 1<<20, server: ours.server}} {
-		if err := db.kill(t.Context(), "CONNECTION", stranger); err == nil || !strings.Contains(err.Error(), "another server") {
-			t.Errorf("killing %+v gave %v", stranger, err)
-		}
-	}
-	if _, err := conn.link.ask("DO 0"); err != nil {
-		t.Errorf("the thread is gone: %v", err)
-	}
-}
-
-func TestHashIsCutFromEveryFormOfGrant(t *testing.T) {
-	const grant = "GRANT USAGE ON *.* TO `u`@`%`"
-	for secret, kept := range map[string]string{
-		" IDENTIFIED BY PASSWORD '*AB12'":                           " WITH GRANT OPTION MAX_USER_CONNECTIONS 5",
-		" IDENTIFIED VIA ed25519 USING 'a'b WITH c' OR unix_socket": " REQUIRE SSL",
-		" IDENTIFIED VIA pam USING 'line\nbreak'":                   "",
-	} {
-		if got := identified.ReplaceAllString(grant+secret+kept, "$1"); got != grant+kept {
-			t.Errorf("%q became %q", secret, got)
-		}
-	}
 }

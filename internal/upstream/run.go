@@ -1,8 +1,8 @@
 // Package upstream is what the gate hands to a dialect's connection for each call: the receipt that
-// lets client SQL be sent, the meter that counts what comes back, and the signal to stop.
+// lets client SQL be sent, the way to its limits, and the signal to stop.
 //
 // The packages below this one are the only code that connects to a database. Each sends a client's
-// text only after Run.Permit has passed it, and only inside a read-only transaction that it rolls back.
+// text only as a Plan, and only inside a read-only transaction that it rolls back.
 package upstream
 
 import (
@@ -14,7 +14,6 @@ import (
 
 	"github.com/selectgate/selectgate/audit"
 	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/internal/config"
 )
 
 // Reasons to stop a run, besides a *classify.Refusal.
@@ -56,8 +55,6 @@ type Run struct {
 	Gate    Gate
 	// SessionID is the process id or connection id that the client was told at its login.
 	SessionID uint32
-	Limits    *config.Limits
-	Meter     *Meter
 	// Suspended is set by the connection if the call goes on after this run. The call then lasts
 	// until that result is closed.
 	Suspended *Result
@@ -87,42 +84,6 @@ type Gate interface {
 // is the longest that the gateway lets one last.
 type Timeouts struct{ Statement, Idle, Transaction time.Duration }
 
-// Permit returns an error unless the run's receipt shows that sql is on disk as an allowed call.
-func (r *Run) Permit(sql string) error {
-	if !r.Receipt.Covers(sql) {
-		return classify.Refuse(classify.RuleAudit, "the statement has no audit record, so it was not sent")
-	}
-	return nil
-}
-
-// Within stops the run with rule timeout unless done is called within limit. It serves a client's
-// own timeout, which can only bring the end nearer. A limit of zero is none.
-func (r *Run) Within(limit time.Duration) (done func()) {
-	if limit <= 0 {
-		return func() {}
-	}
-	timer := time.AfterFunc(limit, func() { r.Stop(Timeout(limit)) })
-	return func() { timer.Stop() }
-}
-
-// CheckCost refuses a planner estimate that is over max_cost.
-func (r *Run) CheckCost(estimate float64) error {
-	if estimate <= r.Limits.MaxCost {
-		return nil
-	}
-	return OverCost(r.Policy, estimate, r.Limits.MaxCost)
-}
-
-// OverCost is the refusal for an estimate above max_cost. Under a row filter it leaves the estimate
-// out, since that counts hidden rows.
-func OverCost(policy *classify.Policy, estimate, limit float64) *classify.Refusal {
-	const advice = "filter on indexed columns, join fewer tables, or add a LIMIT"
-	if len(policy.Filters) > 0 {
-		return classify.Refuse(classify.RuleCost, "the planner estimates a cost above the limit of %.0f; %s", limit, advice)
-	}
-	return classify.Refuse(classify.RuleCost, "the planner estimates a cost of %.0f and the limit is %.0f; %s", estimate, limit, advice)
-}
-
 // Timeout is the refusal for a call that ran past limit.
 func Timeout(limit time.Duration) *classify.Refusal {
 	return classify.Refuse(classify.RuleTimeout, "the call ran longer than %v and was stopped; narrow it with WHERE or LIMIT, or split it up", limit)
@@ -137,22 +98,16 @@ func Lower(limit, asked time.Duration) time.Duration {
 	return limit
 }
 
-// heldStatements bounds the text that one session may keep prepared, in multiples of
-// max_statement_bytes. Without it the defaults would let a session pin a gigabyte.
-const heldStatements = 32
-
-// CheckHeld refuses to let a session hold count prepared statements, portals and cursors, whose
-// text comes to size bytes, if that is over its limits.
-func (r *Run) CheckHeld(count int, size int64) error {
-	switch {
-	case int64(count) > r.Limits.MaxPrepared:
-		return classify.Refuse(classify.RuleBudget,
-			"this session already has %d prepared statements and cursors open (max_prepared); close some and retry", r.Limits.MaxPrepared)
-	case size > heldStatements*r.Limits.MaxStatementBytes:
-		return classify.Refuse(classify.RuleBudget,
-			"this session's prepared statements and cursors hold more than %d bytes of SQL; close some and retry", heldStatements*r.Limits.MaxStatementBytes)
-	}
-	return nil
+// A Result counts one result against its caps. That of a cursor or portal lasts across its fetches.
+type Result struct {
+	// CatalogOnly exempts the result from the limits on rows, though not from those on bytes.
+	CatalogOnly bool
+	// Overflow is the cap that the result has hit, if any. No more of its rows are ever sent.
+	Overflow *classify.Refusal
+	// Closed is set by the connection once no more can be fetched.
+	Closed bool
+	// Rows and Bytes are the gate's count.
+	Rows, Bytes int64
 }
 
 // A Transaction describes what a connection holds open on the server between calls.

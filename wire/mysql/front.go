@@ -15,13 +15,14 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/gate"
+	"github.com/selectgate/selectgate/internal/gate/login/credential"
 	"github.com/selectgate/selectgate/internal/mysql/proto"
 	"github.com/selectgate/selectgate/wire"
 )
 
 // Front returns the function that serves one MySQL client, from its greeting to its last command.
 func Front(g *gate.Gate) (func(*wire.Conn), error) {
-	// Ids start far above those of a server's threads, since KILL QUERY takes either, and stay
+	// Ids start far above those of a server's threads, so that nobody takes one for the other, and stay
 	// below 2³¹, since some drivers keep them signed.
 	const firstID = 1 << 30
 	var connections atomic.Uint32
@@ -39,6 +40,12 @@ type client struct {
 	session *gate.MySQLSession
 	in      *proto.Reader
 	out     *proto.Writer
+	answers answers
+	// These are from the login, for COM_CHANGE_USER.
+	hello    response
+	hash     credential.Hash
+	scramble []byte
+	host     string
 	// holdsBack is set if the driver is the one that missesErrors.
 	holdsBack bool
 
@@ -126,31 +133,31 @@ func (c *client) command(packet []byte, size int64) error {
 	}
 	switch command {
 	case protocol.COM_QUERY:
-		return c.session.Query(string(body), c.out)
+		return c.session.Query(string(body))
 	case protocol.COM_INIT_DB:
-		return c.session.UseDatabase(string(body), c.out)
+		return c.session.UseDatabase(string(body))
 	case protocol.COM_FIELD_LIST:
 		table, pattern, _ := strings.Cut(string(body), "\x00")
-		return c.session.FieldList(table, pattern, c.out)
+		return c.session.FieldList(table, pattern)
 	case protocol.COM_STATISTICS:
-		return c.session.Statistics(c.out)
+		return c.session.Statistics()
 	case protocol.COM_PING:
 		return c.ok(c.session.Ping())
 	case protocol.COM_RESET_CONNECTION:
-		return c.ok(c.reset())
+		return c.ok(c.startOver(c.session.Reset()))
 	case protocol.COM_STMT_PREPARE:
 		return c.prepare(string(body))
 	case protocol.COM_STMT_FETCH:
 		return c.fetch(proto.Parse(body))
 	case protocol.COM_STMT_RESET:
 		return c.ok(c.resetStatement(proto.Parse(body)))
-	// The log gets the name of a refused command and none of its body, which can hold a password.
 	case protocol.COM_CHANGE_USER:
-		return c.refuse("COM_CHANGE_USER", "connect again, or use COM_RESET_CONNECTION")
+		return c.changeUser(proto.Parse(body))
 	case protocol.COM_SET_OPTION:
-		return c.refuse("COM_SET_OPTION", "ask for multi-statements when connecting")
+		return c.setOption(proto.Parse(body))
 	case protocol.COM_PROCESS_KILL:
-		return c.refuse("COM_PROCESS_KILL", "use KILL QUERY")
+		f := proto.Parse(body)
+		return c.session.Query(fmt.Sprint("/* COM_PROCESS_KILL */ KILL ", f.Uint32()))
 	default:
 		return c.refuse(fmt.Sprintf("command 0x%02x", command), "send reads as queries or prepared statements")
 	}
@@ -163,6 +170,20 @@ func (c *client) ok(err error) error {
 	return err
 }
 
+func (c *client) setOption(f proto.Fields) error {
+	const severalOn, severalOff = 0, 1
+	option := f.Uint16()
+	if f.Err() != nil || option != severalOn && option != severalOff {
+		return c.refuse("COM_SET_OPTION with this option", "it can turn multi-statements on and off")
+	}
+	err := c.session.AllowSeveral(option == severalOn)
+	if err == nil {
+		c.out.End(proto.End{Rows: true, Status: c.session.Status()})
+	}
+	return err
+}
+
+// refuse gives the log the name of a refused command and none of its body, which can hold a password.
 func (c *client) refuse(what, advice string) error {
 	label := "/* " + what + " */"
 	return c.session.Refuse(label, int64(len(label)), classify.Refuse(classify.RuleStatement, "%s is not allowed; %s", what, advice))

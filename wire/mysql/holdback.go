@@ -22,7 +22,9 @@ func (c *client) executeHeldBack(s *statement, execution proto.Execution) error 
 	held := &holdBack{to: c.out} // which sends nothing more once a write has stopped in mid-packet
 	out := proto.NewWriter(held, readBuffer)
 	out.Sequence, out.NoEOF, out.MariaDB = c.out.Sequence, c.out.NoEOF, c.out.MariaDB
-	err := c.session.Execute(s.MySQLStatement, execution, out)
+	c.answers.Writer = out
+	err := c.session.Execute(s.MySQLStatement, execution)
+	c.answers.Writer = c.out
 	if err != nil && !held.released {
 		return err
 	}

@@ -199,7 +199,7 @@ func TestBadCommandsLeaveTheSessionUsable(t *testing.T) {
 		{"change of user", []string{"\x11root\x00\x06secret"}, "COM_CHANGE_USER is not allowed"},
 	}
 	for command := range 256 {
-		if served := []int{0x01, 0x02, 0x03, 0x04, 0x09, 0x0e, 0x16, 0x17, 0x18, 0x19, 0x1a, 0x1c, 0x1f}; !slices.Contains(served, command) {
+		if served := []int{0x01, 0x02, 0x03, 0x04, 0x09, 0x0c, 0x0e, 0x16, 0x17, 0x18, 0x19, 0x1a, 0x1b, 0x1c, 0x1f}; !slices.Contains(served, command) {
 			tests = append(tests, test{fmt.Sprint("command ", command), []string{string([]byte{byte(command), 1, 0, 0, 0})}, "is not allowed"})
 		}
 	}
@@ -292,7 +292,7 @@ func TestServerThatMisbehavesIsHungUpOn(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			address, sent := meddle(t, server, answer)
 			s := gated(t, testgate.Start(t, testgate.Setup{Server: server, DSN: strings.Replace(server.DSN("shop"), server.Address(), address, 1)}))
-			id, admin := s.value("SELECT CONNECTION_ID()"), direct(t, server)
+			id, admin := s.thread(), direct(t, server)
 			_ = s.refused(classify.RuleUpstream, slow("meddle"))
 			admin.awaitGone(id)
 			if got := sent(); got != "" {
@@ -332,9 +332,9 @@ func TestUpstreamTLSAndPrivileges(t *testing.T) {
 		})
 		s := gated(t, g)
 		s.want("30", "SELECT COUNT(*) FROM orders")
-		id := s.value("SELECT CONNECTION_ID()")
+		id := s.thread()
 		_ = s.refused(classify.RuleTimeout, briefly(slow("unprivileged")))
 		direct(t, server).awaitRunning("unprivileged", false)
-		s.want(id, "SELECT CONNECTION_ID()")
+		s.want(id, "SELECT @@pseudo_thread_id")
 	})
 }

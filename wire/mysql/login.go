@@ -83,44 +83,89 @@ func (l *login) run(g *gate.Gate, id uint32) (*client, error) {
 		return nil, err
 	}
 	handshake := g.Hello(gate.Client{
-		Dialect: classify.MySQL, Conn: l.conn.Socket(), Address: l.conn.Address(),
+		Dialect: classify.MySQL, Conn: l.conn.Socket(), ID: id, Address: l.conn.Address(),
 		User: hello.user, Database: hello.database, Application: cmp.Or(hello.program, hello.driver),
 	})
 	proved := false
 	if err = l.conn.CheckTLS(); err == nil {
-		proved, err = l.prove(&hello, handshake.Hash())
+		proved, err = prove(&hello, handshake.Hash(), l.scramble, l.exchange)
 	}
 	if err != nil {
 		handshake.Reject(err)
 		return nil, err
 	}
 	l.conn.Answered()
-	session, err := handshake.OpenMySQL(ctx, proved, gate.MySQLOptions{
-		ID: id, Collation: hello.collation, Database: hello.database, SessionTrack: hello.has(protocol.CLIENT_SESSION_TRACK),
-		MultiStatements: hello.has(protocol.CLIENT_MULTI_STATEMENTS), IgnoreSpace: hello.has(protocol.CLIENT_IGNORE_SPACE),
-		ExtendedMetadata: hello.extensions&proto.ExtendedMetadata != 0,
-	})
+	c := &client{
+		hello: hello, hash: handshake.Hash(), scramble: l.scramble, host: l.conn.Address().Addr().String(),
+		statements: map[uint32]*statement{}, holdsBack: hello.driver == missesErrors,
+	}
+	options := gate.MySQLOptions{
+		Database: hello.database, SessionTrack: hello.has(protocol.CLIENT_SESSION_TRACK),
+		MultiStatements: hello.has(protocol.CLIENT_MULTI_STATEMENTS), GreetedAsMariaDB: strings.Contains(version, "MariaDB"),
+	}
+	options.Collation, options.IgnoreSpace = hello.collation, hello.has(protocol.CLIENT_IGNORE_SPACE)
+	options.ExtendedMetadata = hello.extensions&proto.ExtendedMetadata != 0
+	c.session, err = handshake.OpenMySQL(ctx, proved, options, &c.answers)
 	if errors.Is(err, gate.ErrLogin) {
-		return nil, accessDenied(hello, l.conn.Address().Addr().String())
+		return nil, accessDenied(hello, c.host)
 	}
 	if err != nil {
 		return nil, err
 	}
 	if !l.conn.LoggedIn() {
-		session.Close()
+		c.session.Close()
 		return nil, classify.Refuse(classify.RuleTimeout, "the login took too long; connect again")
 	}
-	c := &client{
-		session: session, statements: map[uint32]*statement{},
-		in: proto.NewReader(l.conn, readBuffer), out: proto.NewWriter(l.conn, writeBuffer),
-	}
-	c.out.Sequence, c.out.NoEOF = l.out.Sequence, hello.has(protocol.CLIENT_DEPRECATE_EOF)
-	c.out.MariaDB = strings.Contains(version, "MariaDB")
-	c.holdsBack = hello.driver == missesErrors
+	c.in, c.out = proto.NewReader(l.conn, readBuffer), proto.NewWriter(l.conn, writeBuffer)
+	c.out.Sequence, c.out.NoEOF, c.out.MariaDB = l.out.Sequence, hello.has(protocol.CLIENT_DEPRECATE_EOF), options.GreetedAsMariaDB
+	c.answers.Writer = c.out
+	c.acceptProof(&hello)
+	return c, c.ok(nil)
+}
+
+func (c *client) acceptProof(hello *response) {
 	if hello.plugin == protocol.AUTH_CACHING_SHA2_PASSWORD {
 		c.out.Frame([]byte{protocol.MORE_DATE_HEADER, protocol.CACHE_SHA2_FAST_AUTH})
 	}
-	return c, c.ok(nil)
+}
+
+// changeUser serves COM_CHANGE_USER, by which pools reset a connection. The client must name the login
+// that it has, and prove it again. After a wrong password the connection ends, so that none can be guessed here.
+func (c *client) changeUser(f proto.Fields) error {
+	again, err := parseChangeUser(f, c.hello)
+	if err != nil || again.user != c.hello.user {
+		return c.refuse("COM_CHANGE_USER", "it can only name the login that the session has, so connect again")
+	}
+	proved := verify(&again, c.hash, c.scramble)
+	if !proved && again.has(protocol.CLIENT_PLUGIN_AUTH) { // some drivers wait to be asked, or have kept no scramble
+		again.proof = nil
+		if proved, err = prove(&again, c.hash, c.scramble, c.exchange); err != nil {
+			return errors.Join(proto.Errorf(protocol.ER_HANDSHAKE_ERROR, "Bad handshake"), errHangUp)
+		}
+	}
+	if !proved {
+		_ = c.refuse("COM_CHANGE_USER with a wrong password", "connect again") // for the record
+		return errors.Join(accessDenied(again, c.host), errHangUp)
+	}
+	if err := c.startOver(c.session.LogInAgain(again.collation)); err != nil {
+		return err
+	}
+	c.acceptProof(&again)
+	if again.database == "" {
+		return c.ok(nil)
+	}
+	return c.session.UseDatabase(again.database)
+}
+
+// exchange sends a packet in the middle of a command, and reads the client's reply.
+func (c *client) exchange(packet []byte) (reply []byte, err error) {
+	c.out.Frame(packet)
+	if err = c.out.Flush(); err == nil {
+		c.in.Sequence = c.out.Sequence
+		reply, _, err = c.in.Packet(maxLoginPacket)
+		c.out.Sequence = c.in.Sequence
+	}
+	return reply, err
 }
 
 func accessDenied(hello response, host string) error {
@@ -176,21 +221,25 @@ var proofSizes = map[string]int{protocol.AUTH_NATIVE_PASSWORD: sha1.Size, protoc
 // prove checks the client's proof, asking for another if it has none in a form that is served. What is
 // sent depends on the client's packets alone, so it says nothing of the user. The stored hash always
 // serves caching_sha2_password's fast path, so the password itself is never asked for.
-func (l *login) prove(hello *response, hash credential.Hash) (bool, error) {
+func prove(hello *response, hash credential.Hash, scramble []byte, exchange func([]byte) ([]byte, error)) (bool, error) {
 	size, served := proofSizes[hello.plugin]
 	if (!served || len(hello.proof) != size) && hello.has(protocol.CLIENT_PLUGIN_AUTH) {
 		if !served {
 			hello.plugin = protocol.AUTH_CACHING_SHA2_PASSWORD
 		}
 		var err error
-		if hello.proof, err = l.exchange([]byte("\xfe" + hello.plugin + "\x00" + string(l.scramble) + "\x00")); err != nil {
+		if hello.proof, err = exchange([]byte("\xfe" + hello.plugin + "\x00" + string(scramble) + "\x00")); err != nil {
 			return false, err
 		}
 	}
+	return verify(hello, hash, scramble), nil
+}
+
+func verify(hello *response, hash credential.Hash, scramble []byte) bool {
 	if hello.plugin == protocol.AUTH_NATIVE_PASSWORD {
-		return hash.CheckNative(l.scramble, hello.proof), nil
+		return hash.CheckNative(scramble, hello.proof)
 	}
 	// Some drivers hash the NUL after the scramble too, and count on a server to fall back to RSA.
-	exact, withNUL := hash.CheckSHA2(l.scramble, hello.proof), hash.CheckSHA2([]byte(string(l.scramble)+"\x00"), hello.proof)
-	return exact || withNUL, nil
+	exact, withNUL := hash.CheckSHA2(scramble, hello.proof), hash.CheckSHA2([]byte(string(scramble)+"\x00"), hello.proof)
+	return exact || withNUL
 }

@@ -194,6 +194,12 @@ func briefly(slow string) string {
 	return strings.Replace(slow, "/*+", "/*+ MAX_EXECUTION_TIME(50)", 1)
 }
 
+// thread returns the server's id for the link that the session has now.
+func (s session) thread() string {
+	s.t.Helper()
+	return s.value("SELECT @@pseudo_thread_id")
+}
+
 func (s session) awaitGone(thread string) {
 	s.t.Helper()
 	dbtest.Eventually(s.t, "the thread to end", func() bool { return s.value("SELECT id FROM information_schema.processlist WHERE id = "+thread) == "" })

@@ -31,8 +31,9 @@ func (c *client) prepare(sql string) error {
 	for c.lastID == 0 || c.lastID == latestID || c.statements[c.lastID] != nil {
 		c.lastID++
 	}
-	prepared, err := c.session.Prepare(sql, c.lastID, c.out)
+	prepared, description, err := c.session.Prepare(sql)
 	if err == nil {
+		c.out.Prepared(c.lastID, description)
 		c.statements[c.lastID] = &statement{MySQLStatement: prepared}
 	}
 	return err
@@ -105,7 +106,7 @@ func (c *client) execute(f proto.Fields, dropped int64) error {
 	case c.holdsBack:
 		return c.executeHeldBack(s, execution)
 	default:
-		return c.session.Execute(s.MySQLStatement, execution, c.out)
+		return c.session.Execute(s.MySQLStatement, execution)
 	}
 	c.session.CloseCursor(s.MySQLStatement)
 	return c.session.Refuse(s.SQL(), size, reason)
@@ -120,7 +121,7 @@ func (c *client) fetch(f proto.Fields) error {
 	if f.Err() != nil {
 		return c.refuse("COM_STMT_FETCH without a row count", "check the driver")
 	}
-	return c.session.Fetch(s.MySQLStatement, rows, c.out)
+	return c.session.Fetch(s.MySQLStatement, rows)
 }
 
 func (c *client) resetStatement(f proto.Fields) error {
@@ -141,9 +142,9 @@ func (c *client) closeStatement(f proto.Fields) {
 	}
 }
 
-func (c *client) reset() error {
-	closed, err := c.session.Reset()
-	if closed {
+// startOver forgets the statements of a session that has been reset, unless that has failed.
+func (c *client) startOver(err error) error {
+	if err == nil {
 		clear(c.statements)
 		c.longBytes = 0
 	}

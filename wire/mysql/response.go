@@ -2,6 +2,7 @@ package mysql
 
 import (
 	"bytes"
+	"math"
 
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
 
@@ -59,6 +60,21 @@ func parseResponse(packet []byte, extensions uint32) (response, error) {
 		if r.program, r.driver, err = namesIn(f.Counted()); err != nil {
 			return r, err
 		}
+	}
+	return r, f.Err()
+}
+
+// parseChangeUser reads the body of a COM_CHANGE_USER from a client that has logged in with first.
+func parseChangeUser(f proto.Fields, first response) (response, error) {
+	r := response{capabilities: first.capabilities, plugin: protocol.AUTH_NATIVE_PASSWORD}
+	r.user, r.proof, r.database = string(f.Terminated()), f.Bytes(f.Uint(1)), string(f.Terminated())
+	if f.Len() > 0 {
+		if collation := f.Uint16(); collation <= math.MaxUint8 { // no handshake can ask for a higher one
+			r.collation = byte(collation)
+		}
+	}
+	if r.has(protocol.CLIENT_PLUGIN_AUTH) && f.Len() > 0 {
+		r.plugin = string(f.Terminated())
 	}
 	return r, f.Err()
 }

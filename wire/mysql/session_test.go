@@ -213,7 +213,7 @@ func TestComputedModeThatCannotBeFollowedIsUndone(t *testing.T) {
 // cutLink ends the session's connection on the server, and spends the call that finds that out.
 func (s session) cutLink(server *testdb.Server) {
 	s.t.Helper()
-	id, admin := s.value("SELECT CONNECTION_ID()"), direct(s.t, server)
+	id, admin := s.thread(), direct(s.t, server)
 	admin.run("KILL " + id)
 	admin.awaitGone(id)
 	if err := s.Ping(); err != nil && testgate.Rule(err) != classify.RuleUpstream { // after a long wait, the gateway looks first

@@ -141,7 +141,7 @@ func TestKillQueryReachesOnlyTheSameAgentOnAnotherGateway(t *testing.T) {
 			return err
 		})
 		kill := fmt.Sprintf("KILL QUERY %d", id)
-		wantError(t, on(t, stranger)(kill), "only this agent's own connections")
+		wantError(t, on(t, stranger)(kill), "only this login's own sessions")
 		if !query.running() {
 			t.Fatal("another agent stopped the query")
 		}

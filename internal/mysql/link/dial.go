@@ -1,4 +1,3 @@
-// Package link is one connection to a MySQL or MariaDB server.
 package link
 
 import (
@@ -22,10 +21,19 @@ import (
 // connectTimeout bounds reaching a server and logging in to it, unless the DSN has its own.
 const connectTimeout = 8 * time.Second
 
+// ownCollation is for the gateway's own connections. go-mysql's default is one that MariaDB does not know.
+const ownCollation = "utf8mb4_general_ci"
+
 // Connect logs in to the target. The connection never has LOCAL_FILES or multi-statements, which
 // go-mysql offers only when told to. extended asks for MariaDB's extended metadata, which go-mysql cannot read.
 func Connect(ctx context.Context, target dsn.Target, extended bool, options ...client.Option) (*client.Conn, error) {
+	return connect(ctx, target, new(dsn.Server), extended, options...)
+}
+
+// connect also says which of the target's servers it has reached.
+func connect(ctx context.Context, target dsn.Target, reached *dsn.Server, extended bool, options ...client.Option) (*client.Conn, error) {
 	return dsn.Connect(ctx, target, connectTimeout, func(ctx context.Context, one dsn.Target) (*client.Conn, error) {
+		*reached = one.Server()
 		config, err := one.TLSConfig()
 		if err != nil {
 			return nil, err
@@ -97,8 +105,8 @@ func logIn(ctx context.Context, target dsn.Target, config *tls.Config, extended 
 		c.UnsetCapability(protocol.CLIENT_QUERY_ATTRIBUTES)
 		c.SetAttributes(map[string]string{"program_name": "selectgate"})
 		c.SetTLSConfig(config)
-		c.BufferSize = 2 << 10
-		return c.SetCollation("utf8mb4_general_ci") // the default is one that MariaDB does not know
+		c.BufferSize = writeBuffer
+		return c.SetCollation(ownCollation)
 	}
 	return client.ConnectWithDialer(ctx, network, address, target.User, string(target.Password), target.Database,
 		func(context.Context, string, string) (net.Conn, error) { return wrapped, nil },

@@ -123,17 +123,3 @@ func FuzzStream(f *testing.F) {
 		}
 	})
 }
-
-func TestOnlyAWholeOKCountsAsReadAhead(t *testing.T) {
-	const first, ok = "\x01\x00\x00\x00x", "\x07\x00\x00\x01\x00\x00\x00\x02\x00\x00\x00"
-	tests := map[string]bool{ok: true, ok + "more": true, "\x01\x00\x00\x01\x01": false, "\x00\x00\x00\x01\x00": false}
-	for cut := range len(ok) {
-		tests[ok[:cut]] = false
-	}
-	for ahead, want := range tests {
-		r := NewReader(strings.NewReader(first+ahead), 64)
-		if _, _, err := r.Packet(1); err != nil || r.HasOK() != want {
-			t.Errorf("%q: got %t, %v", ahead, !want, err)
-		}
-	}
-}

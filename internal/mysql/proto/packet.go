@@ -11,8 +11,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-
-	protocol "github.com/go-mysql-org/go-mysql/mysql"
 )
 
 const (
@@ -65,15 +63,6 @@ func (r *Reader) Peek() (byte, error) {
 		return 0, err
 	}
 	return next[0], nil
-}
-
-// HasOK reports whether the whole of an OK packet has been read ahead.
-func (r *Reader) HasOK() bool {
-	ahead, _ := r.in.Peek(r.in.Buffered()) // which cannot fail
-	f := Parse(ahead)
-	size, _ := f.Uint(3), f.Byte()
-	body := f.Bytes(size)
-	return len(body) > 0 && body[0] == protocol.OK_HEADER
 }
 
 // Body reads size bytes.

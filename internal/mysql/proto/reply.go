@@ -7,6 +7,29 @@ import (
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
 )
 
+// A Front writes the answers to one client.
+type Front interface {
+	// Columns starts a result set. One that opens a cursor has no rows, and only its End follows.
+	Columns(columns []Column, end End)
+	// Frame writes a row, or one frame of a long one.
+	Frame(body []byte)
+	End(End)
+	// Err is not nil once the client can no longer be written to.
+	Err() error
+}
+
+// A Table is an answer that the gateway reads for itself.
+type Table struct {
+	Columns []Column
+	Rows    [][]Value
+}
+
+// A Description is the answer to COM_STMT_PREPARE.
+type Description struct {
+	Params, Columns []Column
+	End             End
+}
+
 // An End is what a server says when a statement has succeeded.
 type End struct {
 	// Rows is set if it ends a result set, and is not an OK packet.
@@ -143,7 +166,8 @@ func (w *Writer) Columns(columns []Column, end End) {
 }
 
 // Prepared writes the answer to COM_STMT_PREPARE.
-func (w *Writer) Prepared(id uint32, params, columns []Column, end End) {
+func (w *Writer) Prepared(id uint32, d Description) {
+	params, columns, end := d.Params, d.Columns, d.End
 	packet := binary.LittleEndian.AppendUint32([]byte{protocol.OK_HEADER}, id)
 	packet = binary.LittleEndian.AppendUint16(packet, uint16(len(columns)))
 	packet = binary.LittleEndian.AppendUint16(packet, uint16(len(params)))

@@ -1,4 +1,4 @@
-package mysql
+package link
 
 import (
 	"context"
@@ -9,13 +9,15 @@ import (
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
 	"go.uber.org/zap"
 
-	dial "github.com/selectgate/selectgate/internal/mysql/link"
+	"github.com/selectgate/selectgate/internal/config/dsn"
 	"github.com/selectgate/selectgate/internal/upstream"
 )
 
 // A thread is a link's counterpart on a server.
 type thread struct {
 	id uint64
+	// address is the one of the DSN's that led there.
+	address dsn.Server
 	// server is the value of serverName there.
 	server string
 }
@@ -24,8 +26,10 @@ const serverName = "CONCAT(@@hostname, @@port)"
 
 // kill sends KILL QUERY or KILL CONNECTION for one of the gateway's own threads. Behind a load
 // balancer, or after a restart, the same id can be a stranger's, so it first looks where it is.
-func (d *Database) kill(ctx context.Context, what string, t thread) error {
-	err := dial.Aside(ctx, *d.target.Load(), func(conn *client.Conn) error {
+func (d *Dialer) kill(ctx context.Context, what string, t thread) error {
+	target := *d.Target.Load()
+	target.Host, target.Port, target.Others = t.address.Host, t.address.Port, nil
+	err := Aside(ctx, target, func(conn *client.Conn) error {
 		here, err := conn.Execute("SELECT " + serverName + ", CONNECTION_ID() LIMIT 1")
 		if err != nil {
 			return err
@@ -42,13 +46,13 @@ func (d *Database) kill(ctx context.Context, what string, t thread) error {
 		return err
 	})
 	if err != nil {
-		d.log.Warn("stopping a statement on the database", zap.Uint64("thread", t.id), zap.Error(err))
+		d.Log.Warn("stopping a statement on the database", zap.Uint64("thread", t.id), zap.Error(err))
 	}
 	return err
 }
 
 // killLater ends a thread whose link has been closed, without holding up the caller.
-func (d *Database) killLater(t thread) {
+func (d *Dialer) killLater(t thread) {
 	d.killing.RLock()
 	go func() {
 		defer d.killing.RUnlock()
@@ -56,4 +60,10 @@ func (d *Database) killLater(t thread) {
 		defer cancel()
 		_ = d.kill(ctx, "CONNECTION", t) // kill has logged it, and the server's own timeout remains
 	}()
+}
+
+// Wait waits for the kills that run in the background.
+func (d *Dialer) Wait() {
+	d.killing.Lock()
+	defer d.killing.Unlock()
 }

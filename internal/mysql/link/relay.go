@@ -1,4 +1,4 @@
-package mysql
+package link
 
 import (
 	"context"
@@ -8,13 +8,23 @@ import (
 	"time"
 
 	"github.com/selectgate/selectgate/internal/mysql/proto"
+	"github.com/selectgate/selectgate/internal/mysql/session"
 	"github.com/selectgate/selectgate/internal/upstream"
 )
+
+// Results is the way to the client, through the gate.
+type Results interface {
+	proto.Front
+	// Admit counts a row of the given size, or refuses it. Only a row that it has passed may go to Frame.
+	Admit(result *upstream.Result, size int64) error
+	// Oversized refuses a row of which so much is known to come that Admit could not pass it. It counts nothing.
+	Oversized(result *upstream.Result, size int64) bool
+}
 
 // A relay passes the rows of one result from the server to the client.
 type relay struct {
 	run    *upstream.Run
-	out    *proto.Writer
+	out    Results
 	result *upstream.Result
 	shape  proto.Shape
 	grants bool
@@ -28,8 +38,9 @@ type relay struct {
 // server is told to stop, which takes a new connection.
 const drainTime = 20 * time.Millisecond
 
-// rows reads a result to its end. It passes rows on until the meter refuses one or the run is stopped.
-func (r *relay) rows(l *link) (proto.End, error) {
+// relay reads a result to its end. It passes rows on until the gate refuses one or the run is stopped.
+func (l *Link) relay(run *upstream.Run, step *session.Step, columns []proto.Column, out Results) (proto.End, error) {
+	r := relay{run: run, out: out, result: step.Result, shape: proto.Shape{Columns: columns, Binary: step.Prepared != nil}, grants: step.Grants}
 	end, over, err := r.each(l, func(size int) (bool, error) {
 		if err := r.pass(l, size); err != nil {
 			return false, err
@@ -61,7 +72,7 @@ func (r *relay) rows(l *link) (proto.End, error) {
 }
 
 // each calls row with the size of each row's first frame, until that returns false or the result is over.
-func (r *relay) each(l *link, row func(size int) (bool, error)) (end proto.End, over bool, err error) {
+func (r *relay) each(l *Link, row func(size int) (bool, error)) (end proto.End, over bool, err error) {
 	for {
 		size, err := l.in.Header()
 		if err != nil {
@@ -87,9 +98,9 @@ func (r *relay) each(l *link, row func(size int) (bool, error)) (end proto.End, 
 	}
 }
 
-// pass sends one row on, if the meter agrees. The row is read whole first, because an error can
+// pass sends one row on, if the gate agrees. The row is read whole first, because an error can
 // take the place of a packet but cannot interrupt one.
-func (r *relay) pass(l *link, size int) error {
+func (r *relay) pass(l *Link, size int) error {
 	switch {
 	case r.run.Context.Err() != nil:
 		_, err := l.in.Skip(size)
@@ -110,7 +121,7 @@ func (r *relay) pass(l *link, size int) error {
 	return err
 }
 
-func (r *relay) read(l *link, size int) ([]byte, error) {
+func (r *relay) read(l *Link, size int) ([]byte, error) {
 	if size <= readBuffer {
 		return l.in.Body(size)
 	}
@@ -118,15 +129,15 @@ func (r *relay) read(l *link, size int) ([]byte, error) {
 	return r.large, l.in.Fill(r.large)
 }
 
-func (r *relay) refuses(size int64) bool { return r.run.Meter.Row(r.result, size) != nil }
+func (r *relay) refuses(size int64) bool { return r.out.Admit(r.result, size) != nil }
 
 // passLong is pass for a row of several frames, whose size is known only at its end. It holds no
 // more than the cap allows, and as a rule the first frame shows whether the row is over that.
-func (r *relay) passLong(l *link) error {
+func (r *relay) passLong(l *Link) error {
 	var frames [][]byte
 	var held, atLeast int64
 	for size := proto.MaxFrame; ; {
-		if atLeast = max(atLeast, held+int64(size)); atLeast > r.run.Limits.MaxBytes && r.refuses(atLeast) {
+		if atLeast = max(atLeast, held+int64(size)); r.out.Oversized(r.result, atLeast) {
 			r.unread = size
 			return nil
 		}
