@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"reflect"
 	"slices"
 	"sync"
@@ -21,6 +22,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/mysql"
+	"github.com/selectgate/selectgate/internal/upstream"
 	"github.com/selectgate/selectgate/internal/upstream/verdicts"
 )
 
@@ -30,7 +32,7 @@ const (
 	readTimeout = 30 * time.Second
 	// maxRounds bounds how often one call finds that it needs further facts.
 	maxRounds = 32
-	// Texts from largeText bytes on are judged one at a time, since each can take 100 MB, and are not cached.
+	// Texts from largeText bytes on are not cached.
 	largeText = 64 << 10
 )
 
@@ -42,7 +44,6 @@ type Catalog struct {
 	current  atomic.Pointer[server]
 	// quick reads single relations and stays connected. bulk reads whole databases, which can take seconds.
 	quick, bulk *reader
-	large       chan struct{}
 
 	started  time.Time
 	lastCall atomic.Int64 // a moment
@@ -72,7 +73,7 @@ type server struct {
 // New returns the catalog of the configured upstream database. It calls connect at first use and
 // after a failure, and changes the session settings of the connections that it gets.
 func New(database string, connect func(context.Context) (*client.Conn, error)) *Catalog {
-	c := &Catalog{database: database, large: make(chan struct{}, 1), started: time.Now()}
+	c := &Catalog{database: database, started: time.Now()}
 	c.life, c.end = context.WithCancel(context.Background())
 	c.quick, c.bulk = newReader(c.life, connect), newReader(c.life, connect)
 	return c
@@ -117,18 +118,17 @@ func (c *Catalog) Classify(ctx context.Context, sql string, session mysql.Sessio
 // judge returns a verdict with the facts that it rests on. Those that were missing have a nil fact.
 func (c *Catalog) judge(ctx context.Context, s *server, q question) (*classify.Verdict, []ground, error) {
 	large := len(q.SQL) >= largeText
-	if large {
-		select {
-		case c.large <- struct{}{}:
-			defer func() { <-c.large }()
-		case <-ctx.Done():
-			return nil, nil, context.Cause(ctx)
+	if !large {
+		if verdict, grounds := s.verdicts.Get(q); verdict != nil && !slices.ContainsFunc(grounds, ground.isGone) {
+			return verdict, grounds, nil
 		}
-	} else if verdict, grounds := s.verdicts.Get(q); verdict != nil && !slices.ContainsFunc(grounds, ground.isGone) {
-		return verdict, grounds, nil
 	}
 	var grounds []ground
-	verdict, unread := mysql.Judge(q.SQL, q.Session, q.Policy, s.view(q.Policy, &grounds))
+	var verdict *classify.Verdict
+	var unread iter.Seq[int]
+	if err := upstream.Parse(ctx, len(q.SQL), func() { verdict, unread = mysql.Judge(q.SQL, q.Session, q.Policy, s.view(q.Policy, &grounds)) }); err != nil {
+		return nil, nil, err
+	}
 	for i, g := range grounds {
 		// A name that is allowed although it was not found may be new.
 		grounds[i].mayBeNew = verdict.Refusal == nil && g.fact != nil && len(g.fact.entries) == 0 && slices.Contains(verdict.Tables, g.table)
