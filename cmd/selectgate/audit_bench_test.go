@@ -16,7 +16,7 @@ import (
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
 )
 
-// BenchmarkAuditLog runs the real commands on large logs. The larger needs 8 GB of disk.
+// BenchmarkAuditLog runs the real commands on large logs. The larger needs 10 GB of disk.
 //
 //	go test ./cmd/selectgate -run '^$' -bench AuditLog -benchtime 1x -timeout 1h
 func BenchmarkAuditLog(b *testing.B) {
@@ -73,6 +73,10 @@ func writeLargeAuditLog(b *testing.B, dir string, calls int) (records int64) {
 	if err != nil {
 		b.Fatal(err)
 	}
+	policy, err := log.AddPolicy(`{"agents": {"agent-1": {"databases": ["shop"]}}, "databases": {"shop": {}}}`)
+	if err != nil {
+		b.Fatal(err)
+	}
 	nearlyFull := func() bool {
 		files, _ := logfile.List(logfile.Dir(dir))
 		return files[len(files)-1].Size > 62<<20
@@ -87,7 +91,8 @@ func writeLargeAuditLog(b *testing.B, dir string, calls int) (records int64) {
 			},
 			SQL:    fmt.Sprintf("SELECT o.id, o.total, c.\"name\"\nFROM orders o JOIN customers c ON c.id = o.customer_id WHERE c.id = %d AND o.status = $1", i),
 			Params: []audit.Param{{Text: "shipped"}}, Tables: []string{"public.customers", "public.orders"},
-			Fingerprint: "50fde20626009aba", Policy: "3f1c9b7e0a5d4c21",
+			Columns:     []string{"public.customers.id", "public.customers.name", "public.orders.customer_id", "public.orders.id", "public.orders.status", "public.orders.total"},
+			Fingerprint: "50fde20626009aba", Policy: policy,
 		}
 		if i%50 == 49 {
 			intent.Rule, intent.Error = "table", "the table public.customers is out of scope"

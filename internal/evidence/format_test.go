@@ -29,11 +29,11 @@ type secondOpinion struct {
 
 func newSecondOpinion(t *testing.T) secondOpinion {
 	dbtest.SkipIfShort(t)
-	python := filepath.Join(must(os.UserCacheDir()), "selectgate/clients/python/bin/python")
-	if _, err := os.Stat(python); err != nil {
+	home := filepath.Join(must(os.UserCacheDir()), "selectgate/clients/python")
+	if _, err := os.Stat(filepath.Join(home, ".installed")); err != nil {
 		dbtest.Missing(t, fmt.Errorf("%w; scripts/install-clients installs it", err))
 	}
-	return secondOpinion{t, python}
+	return secondOpinion{t, filepath.Join(home, "bin/python")}
 }
 
 // expect requires that the script's answer on a state folder or a bundle begins with want, and that we agree.
