@@ -86,11 +86,11 @@ func (s *Session) pipeline(req *request) error {
 // begin brings the session up to date and starts the call's clock. From here on the call can be
 // stopped, so a halt either stops it or is seen by turnAway.
 func (s *Session) begin(req *request) *call {
-	regime := s.gate.inForce.Load()
-	if refusal := s.checkLogin(regime); refusal != nil {
+	loaded := s.gate.inForce.Load()
+	if refusal := s.checkLogin(loaded); refusal != nil {
 		s.end(refusal)
 	} else {
-		s.useConfig(regime)
+		s.useConfig(loaded)
 	}
 	if tx := s.connection.Transaction(); !tx.Began.IsZero() && s.transactionTimeLeft(tx) <= 0 {
 		s.release()

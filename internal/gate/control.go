@@ -27,7 +27,7 @@ import (
 // be changed, and any agent's name is taken on trust.
 func Stopped(cfg *config.Config, auditLog *audit.Log) (*Gate, error) {
 	g := &Gate{audit: auditLog, log: zap.NewNop()}
-	g.inForce.Store(&regime{Config: cfg})
+	g.inForce.Store(&loadedConfig{Config: cfg})
 	err := g.reportLost(cfg.Hash, cfg.StateDir)
 	if err != nil { // which must not stand in the way of a halt
 		g.lost = append(g.lost, err.Error())

@@ -41,7 +41,7 @@ type Gate struct {
 
 	// configuring orders reloads. Calls read inForce without it.
 	configuring sync.Mutex
-	inForce     atomic.Pointer[regime]
+	inForce     atomic.Pointer[loadedConfig]
 
 	mu       sync.Mutex
 	sessions map[string]*Session // by id
@@ -53,8 +53,8 @@ type Gate struct {
 	stopPatrol func()
 }
 
-// A regime is one configuration, with the databases that it names.
-type regime struct {
+// A loadedConfig is one configuration, with the databases that it names.
+type loadedConfig struct {
 	*config.Config
 	databases map[string]database
 }
@@ -73,7 +73,7 @@ func New(cfg *config.Config, auditLog *audit.Log, log *zap.Logger) (*Gate, error
 	if g.logins, err = login.Open(cfg.StateDir); err != nil {
 		return nil, fmt.Errorf("reading logins: %w", err)
 	}
-	g.inForce.Store(&regime{})
+	g.inForce.Store(&loadedConfig{})
 	if err := g.Configure(cfg); err != nil {
 		return nil, err
 	}
@@ -100,7 +100,7 @@ func (g *Gate) Configure(cfg *config.Config) error {
 	if err := g.logins.Configure(cfg.Agents); err != nil {
 		return fmt.Errorf("configuring logins: %w", err)
 	}
-	old, next := g.inForce.Load(), &regime{Config: cfg, databases: map[string]database{}}
+	old, next := g.inForce.Load(), &loadedConfig{Config: cfg, databases: map[string]database{}}
 	for name, target := range cfg.Databases {
 		if kept, ok := old.databases[name]; ok && sameDatabase(old.Databases[name], target) {
 			kept.Retarget(target)

@@ -91,25 +91,25 @@ func (h *Handshake) open(ctx context.Context, proved bool, connect connector) (*
 }
 
 // authenticate gives the verdict on the login, and returns its agent under the configuration in force.
-func (h *Handshake) authenticate(ctx context.Context, proved bool) (*regime, *config.Agent, error) {
+func (h *Handshake) authenticate(ctx context.Context, proved bool) (*loadedConfig, *config.Agent, error) {
 	g, address, user := h.gate, h.client.Address.Addr(), h.client.User
 	// The wait comes before the answer, right or wrong, so that its length gives nothing away.
 	if err := g.throttle.Wait(ctx, address, user); err != nil {
 		return nil, nil, classify.Refuse(classify.RuleRate, "too many failed logins from this address; retry in a minute")
 	}
-	regime := g.inForce.Load()
-	agent := regime.Agents[h.login.Agent]
+	loaded := g.inForce.Load()
+	agent := loaded.Agents[h.login.Agent]
 	if !proved || !h.known || agent == nil || !g.logins.Valid(h.login) {
 		g.throttle.Failed(address, user)
 		return nil, nil, ErrLogin
 	}
 	g.throttle.Succeeded(address, user)
-	return regime, agent, nil
+	return loaded, agent, nil
 }
 
 func (h *Handshake) admit(ctx context.Context, proved bool) (*Session, error) {
 	g := h.gate
-	regime, agent, err := h.authenticate(ctx, proved)
+	loaded, agent, err := h.authenticate(ctx, proved)
 	if err != nil {
 		return nil, err
 	}
@@ -117,16 +117,16 @@ func (h *Handshake) admit(ctx context.Context, proved bool) (*Session, error) {
 	if refusal := g.halts.refusal(agent.Name); refusal != nil {
 		return nil, refusal
 	}
-	name, refusal := regime.pickDatabase(agent, h.client)
+	name, refusal := loaded.pickDatabase(agent, h.client)
 	if refusal != nil {
 		return nil, refusal
 	}
 	s := &Session{
 		gate: g, login: h.login, socket: h.client.Conn, id: h.client.ID, actor: h.actor(),
-		database: regime.databases[name], suspended: map[*upstream.Result]*call{},
+		database: loaded.databases[name], suspended: map[*upstream.Result]*call{},
 	}
 	s.actor.Session, s.actor.Database = audit.NewID(), name
-	s.useConfig(regime)
+	s.useConfig(loaded)
 	if refusal := s.account.Connect(); refusal != nil {
 		return nil, refusal
 	}
@@ -135,7 +135,7 @@ func (h *Handshake) admit(ctx context.Context, proved bool) (*Session, error) {
 
 // pickDatabase finds the agent's database that the client means: by its key in the configuration,
 // or failing that by the name that it has on its server.
-func (r *regime) pickDatabase(agent *config.Agent, client Client) (string, *classify.Refusal) {
+func (r *loadedConfig) pickDatabase(agent *config.Agent, client Client) (string, *classify.Refusal) {
 	var names []string
 	for _, name := range agent.Databases {
 		if client.Dialect != "" && r.Databases[name].Dialect != client.Dialect {

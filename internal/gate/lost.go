@@ -41,12 +41,12 @@ func (g *Gate) reportLost(cfgHash, stateDir string) error {
 		if !statefile.Missing(filepath.Join(stateDir, o.file)) {
 			continue
 		}
-		standing, err := o.standing(stateDir)
+		inForce, err := o.inForce(stateDir)
 		if err != nil {
 			g.lost = append(g.lost, fmt.Sprintf("%s is missing, and the audit log cannot say whether it held a %s: %v", o.file, o.name, err))
 		}
-		for _, agent := range slices.Sorted(maps.Keys(standing)) {
-			whom, given := fmt.Sprintf("agent %q", agent), standing[agent]
+		for _, agent := range slices.Sorted(maps.Keys(inForce)) {
+			whom, given := fmt.Sprintf("agent %q", agent), inForce[agent]
 			if agent == everyAgent {
 				whom = "the whole gateway"
 			}
@@ -68,8 +68,8 @@ func (g *Gate) reportLost(cfgHash, stateDir string) error {
 // Lost returns a warning for each halt or revocation that was found to be lost when the gate was opened.
 func (g *Gate) Lost() []string { return g.lost }
 
-// standing returns, by agent, the records of the orders that the log does not show to have ended.
-func (o order) standing(stateDir string) (map[string]logfile.Record, error) {
+// inForce returns, by agent, the records of the orders that the log does not show to have ended.
+func (o order) inForce(stateDir string) (map[string]logfile.Record, error) {
 	snapshot, err := logfile.Snap(stateDir)
 	if errors.Is(err, logfile.ErrNoLog) {
 		return nil, nil
@@ -78,13 +78,13 @@ func (o order) standing(stateDir string) (map[string]logfile.Record, error) {
 	}
 	reader := logfile.NewReader(snapshot.Files, logfile.Position{})
 	defer reader.Close()
-	standing := map[string]logfile.Record{}
+	inForce := map[string]logfile.Record{}
 	for {
 		line, err := reader.Next()
 		if errors.Is(err, io.EOF) {
-			return standing, nil
+			return inForce, nil
 		} else if err != nil {
-			return standing, err
+			return inForce, err
 		}
 		var event logfile.Record
 		if head, ok := logfile.ParseHead(line.Bytes); !ok || !head.Is(logfile.KindEvent) || event.Decode(line.Bytes) != nil {
@@ -92,9 +92,9 @@ func (o order) standing(stateDir string) (map[string]logfile.Record, error) {
 		}
 		switch ofToken := cmp.Or(event.Details["user"], event.Agent) != event.Agent; {
 		case event.Type == o.given && !ofToken: // a token ends with the file
-			standing[event.Agent] = event
+			inForce[event.Agent] = event
 		case event.Type == o.lifted, event.Type == eventLost && event.Details["file"] == o.file:
-			delete(standing, event.Agent)
+			delete(inForce, event.Agent)
 		}
 	}
 }

@@ -39,9 +39,9 @@ func (g *Gate) startPatrol() (stop func()) {
 // patrol looks at every session once. It never waits on a client, a database or the disk, so an
 // operator's action can call it to take effect at once.
 func (g *Gate) patrol() {
-	regime, now := g.inForce.Load(), time.Now()
+	loaded, now := g.inForce.Load(), time.Now()
 	for _, s := range g.allSessions() {
-		if refusal := s.checkLogin(regime); refusal != nil {
+		if refusal := s.checkLogin(loaded); refusal != nil {
 			s.end(refusal)
 		}
 		s.inspect(now)

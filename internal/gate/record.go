@@ -57,7 +57,7 @@ func (s *Session) record(c *call, req *request, refusal *classify.Refusal) (stan
 }
 
 func (s *Session) intent(c *call, req *request, refusal *classify.Refusal) audit.Intent {
-	intent := audit.Intent{Call: c.id, Actor: s.caller(), Prepare: req.prepare, SQL: req.sql, Params: req.params, Policy: s.regime.Hash}
+	intent := audit.Intent{Call: c.id, Actor: s.caller(), Prepare: req.prepare, SQL: req.sql, Params: req.params, Policy: s.loaded.Hash}
 	if req.partial || req.size > s.agent.Limits.MaxStatementBytes || c.verdict == nil && req.size > maxUnparsedBytes {
 		intent.Keep, intent.Omitted = maxUnparsedBytes, req.size-int64(min(len(req.sql), maxUnparsedBytes))
 	}
@@ -127,7 +127,7 @@ func (s *Session) recordEvent(kind string) error {
 		s.gate.tally.add(s.actor.Agent, kind)
 		return nil
 	}
-	event := audit.Event{Type: kind, Actor: s.caller(), Policy: s.regime.Hash, Details: map[string]string{"user": s.login.User}}
+	event := audit.Event{Type: kind, Actor: s.caller(), Policy: s.loaded.Hash, Details: map[string]string{"user": s.login.User}}
 	if err := s.gate.audit.Event(event); err != nil {
 		s.gate.log.Error("the audit log cannot be written", zap.Error(err))
 		return errAudit

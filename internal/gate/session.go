@@ -41,7 +41,7 @@ type Session struct {
 	// busy is held by whoever uses the connection: a call, or the patrol between calls. It guards:
 	busy       sync.Mutex
 	connection connection
-	regime     *regime
+	loaded     *loadedConfig
 	agent      *config.Agent
 	account    *budget.Account
 	current    *call                      // nil between calls
@@ -163,7 +163,7 @@ func (s *Session) end(reason *classify.Refusal) {
 }
 
 // checkLogin returns why the session may not go on under a configuration, or nil if it may.
-func (s *Session) checkLogin(r *regime) *classify.Refusal {
+func (s *Session) checkLogin(r *loadedConfig) *classify.Refusal {
 	agent := r.Agents[s.actor.Agent]
 	switch {
 	case agent == nil || !s.gate.logins.Valid(s.login):
@@ -175,9 +175,9 @@ func (s *Session) checkLogin(r *regime) *classify.Refusal {
 }
 
 // useConfig brings the session under a configuration that has its agent.
-func (s *Session) useConfig(r *regime) {
-	if s.regime != r {
-		s.regime, s.agent = r, s.login.Apply(r.Agents[s.actor.Agent])
+func (s *Session) useConfig(r *loadedConfig) {
+	if s.loaded != r {
+		s.loaded, s.agent = r, s.login.Apply(r.Agents[s.actor.Agent])
 		s.account = s.gate.ledger.Account(s.login.Account, s.agent.Limits)
 	}
 }

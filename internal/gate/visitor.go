@@ -26,13 +26,13 @@ func (h *Handshake) Verify(ctx context.Context, password string) (Visitor, error
 }
 
 func (h *Handshake) verify(ctx context.Context, password string) (Visitor, error) {
-	regime, agent, err := h.authenticate(ctx, h.Hash().CheckPassword(password))
+	loaded, agent, err := h.authenticate(ctx, h.Hash().CheckPassword(password))
 	if err != nil {
 		return Visitor{}, err
 	}
-	name, refusal := regime.pickDatabase(agent, h.client)
+	name, refusal := loaded.pickDatabase(agent, h.client)
 	if refusal != nil {
 		return Visitor{}, refusal
 	}
-	return Visitor{Agent: agent, Database: name, Dialect: regime.Databases[name].Dialect}, nil
+	return Visitor{Agent: agent, Database: name, Dialect: loaded.Databases[name].Dialect}, nil
 }

@@ -106,7 +106,7 @@ func (a *Account) Disconnect() {
 	defer a.mu.Unlock()
 	a.connections--
 	// The client's next connection may land on another gateway.
-	a.hurry(func(ls *lease) bool { return ls.posted.Held[connectionPool] > a.connections })
+	a.shareNow(func(ls *lease) bool { return ls.posted.Held[connectionPool] > a.connections })
 }
 
 // Admit counts one call, unless the agent is paused, over its rate, or has spent an hourly budget.
@@ -118,7 +118,7 @@ func (a *Account) Admit() *classify.Refusal {
 		return refusal
 	}
 	now := a.advance()
-	refusal := a.standing(now)
+	refusal := a.overLimit(now)
 	if refusal == nil {
 		a.spend(calls, 1)
 		a.windows[calls].advance(now)
@@ -130,11 +130,12 @@ func (a *Account) Admit() *classify.Refusal {
 func (a *Account) Check() *classify.Refusal {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.standing(a.advance())
+	return a.overLimit(a.advance())
 }
 
-// standing gives, of several reasons, the one that lasts longest, so that the time to retry is true.
-func (a *Account) standing(now time.Duration) *classify.Refusal {
+// overLimit says why no call may be made now. Of several reasons it gives the one that lasts longest,
+// so that the time to retry is true.
+func (a *Account) overLimit(now time.Duration) *classify.Refusal {
 	var refusal *classify.Refusal
 	longest := a.pauseLeft(now)
 	if longest > 0 {
@@ -168,7 +169,7 @@ func (a *Account) Acquire(ctx context.Context) bool {
 	}
 	granted := make(chan struct{})
 	place := a.waiting.PushBack(granted)
-	a.hurry(func(ls *lease) bool { return a.waiting.Len() > 0 && a.slots < ls.slotRoom })
+	a.shareNow(func(ls *lease) bool { return a.waiting.Len() > 0 && a.slots < ls.slotRoom })
 	a.mu.Unlock()
 
 	select {

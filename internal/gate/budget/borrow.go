@@ -84,12 +84,12 @@ func (a *Account) covered(need amounts) bool {
 	return true
 }
 
-// ask settles the account, if that is still wanted when its turn comes. It lets go of mu meanwhile,
-// and has it back before anyone else can settle, so that the caller finds what it asked for.
+// ask exchanges the account's claims with the store, if that is still wanted when its turn comes. It
+// lets go of mu meanwhile, and has it back before the next exchange, so that the caller finds what it asked for.
 func (a *Account) ask(need amounts, wanted func() bool) error {
 	a.mu.Unlock()
-	a.lease.settling.Lock()
-	defer a.lease.settling.Unlock()
+	a.lease.exchanging.Lock()
+	defer a.lease.exchanging.Unlock()
 	a.mu.Lock()
 	switch {
 	case !wanted():
@@ -99,11 +99,11 @@ func (a *Account) ask(need amounts, wanted func() bool) error {
 	}
 	a.mu.Unlock()
 	defer a.mu.Lock()
-	return a.ledger.settle([]*Account{a}, need)
+	return a.ledger.exchange([]*Account{a}, need)
 }
 
-// hurry does at once what the next beat would do, if that is wanted. Should it fail, the beat remains.
-func (a *Account) hurry(wanted func(*lease) bool) {
+// shareNow does at once what the next beat would do, if that is wanted. Should it fail, the beat remains.
+func (a *Account) shareNow(wanted func(*lease) bool) {
 	if a.lease != nil && wanted(a.lease) {
 		_ = a.ask(amounts{}, func() bool { return wanted(a.lease) })
 	}

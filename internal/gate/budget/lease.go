@@ -35,9 +35,9 @@ type amounts [poolCount]int64
 // A lease is an account's part in the fleet.
 type lease struct {
 	name string
-	// settling is held across an exchange with the store, and is taken before Account.mu, which guards
+	// exchanging is held across an exchange with the store, and is taken before Account.mu, which guards
 	// the rest.
-	settling sync.Mutex
+	exchanging sync.Mutex
 
 	share amounts
 	// aim is the share that is being claimed.
@@ -104,15 +104,15 @@ func (l *Ledger) Share(all bool) error {
 	l.sharing.Lock() // as only one caller at a time holds several of the next locks, their order is free
 	defer l.sharing.Unlock()
 	for _, a := range accounts {
-		a.lease.settling.Lock()
-		defer a.lease.settling.Unlock()
+		a.lease.exchanging.Lock()
+		defer a.lease.exchanging.Unlock()
 	}
-	return l.settle(accounts, amounts{})
+	return l.exchange(accounts, amounts{})
 }
 
-// settle reads the claims on the accounts, and posts this gateway's where they have changed, with
-// room for need. The caller holds each account's settling.
-func (l *Ledger) settle(accounts []*Account, need amounts) error {
+// exchange reads the claims on the accounts, and posts this gateway's where they have changed, with
+// room for need. The caller holds each account's exchanging lock.
+func (l *Ledger) exchange(accounts []*Account, need amounts) error {
 	if len(accounts) == 0 {
 		return nil
 	}

@@ -230,7 +230,7 @@ func (s *Store) configure(agents map[string]*config.Agent) error {
 	return nil
 }
 
-// enforceRevocations ends the logins that have no standing. The caller holds both locks.
+// enforceRevocations ends the logins that are revoked or have lost their password. The caller holds both locks.
 func (s *Store) enforceRevocations() {
 	s.forgetOutdatedRevocations()
 	for _, login := range s.agents {
