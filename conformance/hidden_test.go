@@ -25,6 +25,7 @@ import (
 // differs only in what is hidden. corpus/README.md describes the files that a dialect needs.
 var hiddenDialects = map[classify.Dialect]hiddenDialect{
 	classify.Postgres: pgHidden,
+	classify.MySQL:    myHidden,
 }
 
 // A hiddenDialect is what those tests need to know about a dialect.

@@ -69,6 +69,8 @@ func (j *judge) columnLine(entry *Entry, column Column) string {
 	}
 	if !column.Nullable {
 		line += " NOT NULL"
+	} else if column.baseType() == "timestamp" {
+		line += " NULL"
 	}
 	// MariaDB gives a default as SQL. MySQL gives its value, or an expression that it marks as one.
 	switch computed := strings.Contains(column.Extra, "DEFAULT_GENERATED"); {

@@ -36,7 +36,7 @@ func (j *judge) keepHeadings(ts tokens) {
 				end = rest.after(end)
 			}
 			// The copy drops an introducer, so its item starts at the second token.
-			if item := rest[:end]; end > 0 && !j.seen.headed[item[0].Start] && !(introducers[item[0].Key] && j.seen.headed[item.at(1).Start]) {
+			if item := rest[:end]; end > 0 && !j.seen.headed[item[0].Start] && (!introducers[item[0].Key] || !j.seen.headed[item.at(1).Start]) {
 				j.noteHeading(item[0].Start)
 				j.keepHeading(item)
 			}

@@ -138,6 +138,8 @@ func (r *rendering) run(ts tokens, function string) {
 			r.text(token, ts.at(i-1))
 		case token.Kind == lex.Variable, token.Kind == lex.Param, token.Kind == lex.Hint, key == "@@":
 			r.fail("it uses a variable, a parameter or a hint, which a session could change")
+		case (comparisons[key] || key == "IN") && r.comparesLoosely(r.all.find(token.Start)):
+			r.fail("it compares text with a number, which matches loosely and quotes hidden values in warnings")
 		case key == "||":
 			r.write(" OR")
 		case key == "CHAR" && i == len(ts)-1 && isCast(function):

@@ -188,9 +188,14 @@ func (w *walker) replace(s *source, ts tokens, named map[string]bool) *classify.
 		rest.take("AS")
 		rest = rest[min(1, len(rest)):]
 	}
-	hints, refusal := w.indexHints(s, rest)
+	hints, refusal := w.indexHints(s, &rest)
 	if refusal != nil {
 		return refusal
+	}
+	// MySQL lets a table stand alone in parentheses, but not a derived one.
+	for open, end := ts.find(s.Start)-1, len(ts)-len(rest); ts.at(open).Key == "(" && ts.at(end).Key == ")"; open, end = open-1, end+1 {
+		w.seen.edits.add(w.removal(ts[open].Start, ts[open].End))
+		w.seen.edits.add(w.removal(ts[end].Start, ts[end].End))
 	}
 
 	head := classify.Edit{Start: s.Start, End: s.End, Text: "(SELECT " + columns + " FROM " + quoteTable(s.Table) + hints + condition}
@@ -276,14 +281,14 @@ func (w *walker) condition(s *source) (string, *classify.Refusal) {
 }
 
 // indexHints takes the hints at the start of ts out of the text, and returns them for the derived table.
-func (w *walker) indexHints(s *source, ts tokens) (string, *classify.Refusal) {
+func (w *walker) indexHints(s *source, ts *tokens) (string, *classify.Refusal) {
 	var hints strings.Builder
 	for first := ts.at(0); ts.takeAny("USE", "FORCE", "IGNORE"); first = ts.at(0) {
 		hints.WriteString(" " + first.Key)
-		for ; ts.at(0).Kind == lex.Word; ts = ts[1:] { // the parser has seen that these are INDEX FOR ORDER BY or the like
-			hints.WriteString(" " + ts[0].Key)
+		for ; ts.at(0).Kind == lex.Word; *ts = (*ts)[1:] { // the parser has seen that these are INDEX FOR ORDER BY or the like
+			hints.WriteString(" " + ts.at(0).Key)
 		}
-		whole := ts
+		whole := *ts
 		list, ok := ts.takeGroup()
 		if !ok {
 			return "", w.syntaxError(first)

@@ -220,7 +220,7 @@ func (j *judge) scopeDescribe(table classify.Reference, pattern lex.Token) *clas
 		return nil
 	}
 	if pattern.Kind != 0 {
-		condition += " AND `Field` LIKE " + utf8Literal(j.value(pattern)) + " COLLATE utf8mb4_general_ci"
+		condition += " AND `Field` LIKE " + utf8Literal(j.value(pattern))
 	}
 	return j.replaceStatement("SHOW COLUMNS FROM " + quoteTable(j.resolve(table.Table)) + " WHERE " + condition)
 }

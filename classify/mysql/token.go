@@ -2,8 +2,11 @@ package mysql
 
 import (
 	"encoding/hex"
+	"regexp"
 	"slices"
+	"strings"
 	"time"
+	"unicode"
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/mysql/internal/lex"
@@ -17,7 +20,7 @@ import (
 var (
 	// operandEnds are the words that a comparison's operand does not reach past.
 	operandEnds = setOf(`AND OR XOR && || NOT , WHERE ON HAVING CASE WHEN THEN ELSE END SELECT DISTINCT FROM GROUP ORDER LIMIT UNION AS
-		= <> != < <= > >= <=> IN BETWEEN LIKE REGEXP RLIKE IS ANY SOME ALL`)
+		= <> != < <= > >= <=> IN BETWEEN LIKE REGEXP RLIKE IS ANY SOME ALL ) }`)
 	arithmetic = setOf("+ - * / % DIV MOD & | ^ << >> ~ INTERVAL")
 	// textFunctions take and return text.
 	textFunctions = setOf(`CONCAT CONCAT_WS LOWER UPPER LCASE UCASE TRIM LTRIM RTRIM LEFT RIGHT SUBSTR SUBSTRING SUBSTRING_INDEX MID REPLACE
@@ -39,6 +42,9 @@ func (r *rendering) token(ts tokens, i int, function string) {
 	}
 	key, kind := r.value(argument[0]), r.kindBeside(ts, i, function)
 	value, refusal := scope.TokenValue(r.agent.policy, r.entry.Table, key, kind == numberValue || kind == otherValue)
+	if refusal == nil {
+		value, refusal = r.asPattern(ts[i], key, value)
+	}
 	switch {
 	case refusal != nil:
 		r.refusal = refusal
@@ -57,6 +63,30 @@ func (r *rendering) token(ts tokens, i int, function string) {
 	}
 }
 
+var likeEscapes = strings.NewReplacer(`\`, `\\`, "%", `\%`, "_", `\_`)
+
+// asPattern takes the wildcards' meaning out of a value that goes into the pattern of LIKE or REGEXP.
+func (r *rendering) asPattern(place lex.Token, key, value string) (string, *classify.Refusal) {
+	at := r.all.find(place.Start)
+	for i, token := range r.all[:at] {
+		if token.Key != "LIKE" && token.Key != "REGEXP" && token.Key != "RLIKE" {
+			continue
+		}
+		switch pattern := operandAfter(r.all[i+1:]); {
+		case i+len(pattern) < at:
+		case token.Key != "LIKE":
+			return regexp.QuoteMeta(value), nil
+		case pattern.index("ESCAPE") < len(pattern) || r.agent.mode.NoBackslashEscapes:
+			if strings.ContainsFunc(value, func(c rune) bool { return !unicode.IsLetter(c) && !unicode.IsDigit(c) }) {
+				return "", classify.Refuse(classify.RuleTable, "%s cannot match the token's %q exactly; log in with a token whose value has only letters and digits", r.entry.Table, key)
+			}
+		default:
+			return likeEscapes.Replace(value), nil
+		}
+	}
+	return value, nil
+}
+
 // kindBeside returns the kind of value that the token at index i of ts meets.
 func (r *rendering) kindBeside(ts tokens, i int, function string) valueKind {
 	before, after := ts.at(i-1), ts.at(i+4)
@@ -67,7 +97,7 @@ func (r *rendering) kindBeside(ts tokens, i int, function string) valueKind {
 		return r.kindOf(operandAfter(ts[i+6:]))
 	case comparisons[after.Key], after.Key == "IN", after.Key == "BETWEEN", after.Key == "WHEN" && before.Key == "CASE":
 		return r.kindOf(operandAfter(ts[i+5:]))
-	case after.Key == "LIKE", after.Key == "REGEXP", before.Key == "LIKE", before.Key == "REGEXP":
+	case after.Key == "LIKE", after.Key == "REGEXP", before.Key == "LIKE", before.Key == "REGEXP", before.Key == "RLIKE":
 		return textValue
 	case comparisons[before.Key], before.Key == "BETWEEN":
 		return r.kindOf(r.operandBefore(r.all.find(before.Start)))
@@ -83,6 +113,13 @@ func (r *rendering) kindBeside(ts tokens, i int, function string) valueKind {
 		return textValue
 	}
 	return otherValue
+}
+
+// comparesLoosely reports whether the operator at an index of all has a text column on one side and a number on the other.
+func (r *rendering) comparesLoosely(at int) bool {
+	left, right := r.operandBefore(at), operandAfter(r.all[at+1:])
+	isText := func(ts tokens) bool { return isColumn(ts) && r.kindOf(ts) == textValue }
+	return isText(left) && r.kindOf(right) == numberValue || isText(right) && r.kindOf(left) == numberValue
 }
 
 func operandAfter(ts tokens) tokens {

@@ -13,7 +13,7 @@ import (
 var enforced = map[classify.Dialect][]string{
 	classify.Postgres: {"columns.deny", "columns.mask", "rows", "tables.trust", "settings.allow", "limits.max_session_memory"},
 
-	classify.MySQL: {"settings.allow", "limits.max_session_memory"},
+	classify.MySQL: {"columns.deny", "columns.mask", "rows", "tables.trust", "catalog", "settings.allow", "limits.max_session_memory"},
 }
 
 func (r *reader) checkEnforced(n node, a *Agent, c *Config, catalog node) {

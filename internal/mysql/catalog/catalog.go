@@ -131,7 +131,7 @@ func (c *Catalog) judge(ctx context.Context, s *server, q question) (*classify.V
 	}
 	for i, g := range grounds {
 		// A name that is allowed although it was not found may be new.
-		grounds[i].mayBeNew = verdict.Refusal == nil && g.fact != nil && len(g.fact.entries) == 0 && slices.Contains(verdict.Tables, g.table)
+		grounds[i].mayBeNew = verdict.Refusal == nil && g.fact != nil && g.fact.empty && slices.Contains(verdict.Tables, g.table)
 	}
 	if !large && !slices.ContainsFunc(grounds, ground.isGone) {
 		s.verdicts.Put(q, verdict, unread, grounds)

@@ -24,16 +24,22 @@ type subject struct {
 
 // A fact is what the server said about a subject. A reading that finds the same again only moves read on.
 type fact struct {
-	relations  []mysql.Relation
-	entries    []*mysql.Entry
+	*stamp
+	relations []mysql.Relation
+	entries   []*mysql.Entry
+}
+
+// A stamp is all that a cached verdict keeps of a fact, so that a replaced one can be freed.
+type stamp struct {
 	read, used atomic.Int64 // moments
-	gone       atomic.Bool  // it has been replaced or dropped
+	gone       atomic.Bool  // the fact has been replaced or dropped
+	empty      bool
 }
 
 // A ground is a fact that a verdict rests on.
 type ground struct {
 	subject
-	fact *fact
+	fact *stamp // nil if it is missing
 	// advice is set if the fact only chose the tables that a refusal suggests. It may then be old.
 	advice, mayBeNew bool
 }
@@ -55,7 +61,9 @@ func (s *server) view(policy *classify.Policy, grounds *[]ground) *mysql.Catalog
 		f, again := asked[g]
 		if !again {
 			f = s.fact(g.subject)
-			asked[g], g.fact = f, f
+			if asked[g] = f; f != nil {
+				g.fact = f.stamp
+			}
 			*grounds = append(*grounds, g)
 		}
 		if f == nil {
@@ -244,7 +252,7 @@ func (s *server) keep(of subject, found []mysql.Relation, began moment) {
 		last.read.Store(began)
 		return
 	}
-	next := &fact{relations: found}
+	next := &fact{stamp: &stamp{empty: len(found) == 0}, relations: found}
 	for _, relation := range found {
 		next.entries = append(next.entries, s.catalog.Index(relation))
 	}
