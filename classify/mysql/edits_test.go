@@ -39,6 +39,14 @@ func TestWhatIsSentAndWhatIsExplained(t *testing.T) {
 	}
 }
 
+func TestEditedItemKeepsItsHeading(t *testing.T) {
+	const text = "SELECT CONNECTION_ID() AS a, connection_id() b, 1 + CONNECTION_ID()"
+	want := "SELECT CAST(7 AS UNSIGNED) AS a, CAST(7 AS UNSIGNED) b, 1 + CAST(7 AS UNSIGNED) AS `1 + CONNECTION_ID()`"
+	if got := Classify(text, Session{ID: 7}, nil, nil).Statements[0].Text(text); got != want {
+		t.Errorf("got %s", got)
+	}
+}
+
 func TestReferencesCoverWholeNames(t *testing.T) {
 	for text, want := range map[string]string{
 		"WITH c AS (TABLE a) SELECT (TABLE `shop` . b) FROM c, day JOIN date d": "a=shop.a `shop` . b=shop.b day=shop.day date=shop.date",

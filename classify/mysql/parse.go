@@ -68,12 +68,10 @@ func (c *copier) judgeCopy() *classify.Refusal {
 	if c.view != nil {
 		c.view.uses = append(c.view.uses, w.uses...)
 	}
-	for _, offset := range w.aliased {
-		if c.policy.Protects() || c.policy.ScopedCatalog {
+	if len(c.seen.renamed)+len(c.seen.respelt) > 0 {
+		for _, offset := range w.aliased {
 			c.noteHeading(c.origin(offset).Start)
 		}
-	}
-	if len(c.seen.renamed)+len(c.seen.respelt) > 0 {
 		c.keepHeadings(c.all)
 	}
 	return nil
