@@ -29,6 +29,8 @@ type Catalog struct {
 	Relations map[classify.Table][]*Relation
 	// Sample holds some relations to suggest in a refusal. It is nil until it has been looked up.
 	Sample []*Relation
+	// Listing is what a scoped catalog is cut from. It is nil until it has been looked up.
+	Listing *Listing
 }
 
 // A Relation is a table, view, materialized view, foreign table or sequence.
@@ -117,7 +119,14 @@ type Gaps struct {
 	Functions bool
 	// Sample is set if a refusal could have suggested tables.
 	Sample bool
+	// Listing is set if the statement reads a system catalog that must be scoped.
+	Listing bool
+
+	// Used and UsedListing are no gaps. They are the keys of Catalog.Relations that the verdict rests on,
+	// and whether it rests on the listing.
+	Used        []classify.Table
+	UsedListing bool
 }
 
 // None reports whether the catalog had all that was needed.
-func (g Gaps) None() bool { return len(g.Relations) == 0 && !g.Functions && !g.Sample }
+func (g Gaps) None() bool { return len(g.Relations) == 0 && !g.Functions && !g.Sample && !g.Listing }

@@ -76,7 +76,7 @@ func Judge(sql string, session Session, policy *classify.Policy, catalog *Catalo
 	}
 	slices.SortFunc(j.tables, classify.Table.Compare)
 	slices.SortFunc(j.gaps.Relations, classify.Table.Compare)
-	j.gaps.Relations = slices.Compact(j.gaps.Relations)
+	j.gaps.Relations, j.gaps.Used = slices.Compact(j.gaps.Relations), sorted(j.gaps.Used)
 	verdict = &classify.Verdict{Refusal: j.refusal, Statements: statements, Tables: slices.Compact(j.tables), Fingerprint: fingerprint}
 	j.report(verdict)
 	return verdict, j.gaps, unreadIntegers(parsed, source)

@@ -128,6 +128,7 @@ func (u *use) read(column int) {
 
 func (r *resolver) readAll(s *rowSource) {
 	if s.use != nil && !r.exhausted(1+len(s.columns)/8) {
+		s.use.whole = true
 		for _, column := range s.use.table.visible {
 			s.use.read(column)
 		}

@@ -62,6 +62,7 @@ func (j *judge) compile(u *use, e entry) string {
 	}
 	spelt := c.spell(tokens)
 	j.gaps.Relations, j.gaps.Functions = append(j.gaps.Relations, own.gaps.Relations...), j.gaps.Functions || own.gaps.Functions
+	j.gaps.Used = append(j.gaps.Used, own.gaps.Used...)
 	j.spend(own.steps + len(text))
 	switch {
 	case own.refusal != nil:

@@ -38,8 +38,9 @@ type use struct {
 	nullable, joined bool
 	// late holds the columns that are named after the level's rows have been grouped.
 	late map[int]bool
-	// system holds the system columns that are named.
+	// system holds the system columns that are named, and whole is set if * or the whole row is.
 	system     []string
+	whole      bool
 	conditions []condition
 }
 

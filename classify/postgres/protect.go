@@ -39,7 +39,7 @@ func (j *judge) table(relation *Relation) *table {
 	}
 	count := len(relation.Columns)
 	t := &table{Relation: relation, exposed: j.exposure(relation), read: make([]bool, count), names: relation.Columns, visible: make([]int, 0, count)}
-	t.protection = scope.Protect(j.policy, t.exposed)
+	t.protection, t.narrowing = scope.Protect(j.policy, t.exposed), j.narrowing(relation)
 	for i := range count {
 		if !t.treatment(i).Denied {
 			t.visible = append(t.visible, i)
@@ -112,6 +112,8 @@ func (j *judge) protect(n syntax.Node, start, end int) {
 		switch u := r.uses[item.node.Location()]; {
 		case j.refusal != nil:
 			return
+		case u != nil && u.table.protection == nil && u.whole && len(u.system) > 0:
+			// A system column that is added to a catalog's derived table would show among those of *.
 		case len(item.relations) > 1:
 			j.refuse(item.node, classify.RuleTable, "%s could be one of several tables here; after COMMIT or ROLLBACK in the same message, name the table's schema", tableName(item.node))
 		case u == nil:

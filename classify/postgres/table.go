@@ -82,6 +82,9 @@ func (j *judge) resolve(name classify.Table) []*Relation {
 	complete := true
 	for _, candidate := range candidates {
 		found, known := j.catalog.Relations[candidate]
+		if known {
+			j.gaps.Used = append(j.gaps.Used, candidate)
+		}
 		if complete = complete && known; len(found) > 0 {
 			if !complete {
 				j.lookUp(candidates)
