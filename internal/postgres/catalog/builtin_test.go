@@ -24,11 +24,11 @@ const builtInHeader = `# Generated from PostgreSQL 18 by: go test ./internal/pos
 
 func TestBuiltInListMatchesANewDatabase(t *testing.T) {
 	c := database(t, dbtest.On(t, testdb.Postgres18), "empty", "SELECT 1")
-	s, err := c.fresh(t.Context())
+	s, err := c.checked(t.Context(), 0)
 	if err != nil {
 		t.Fatal(err)
 	}
-	relations, err := read[string](t.Context(), &c.reader, `SELECT to_json(oid::regclass) FROM pg_class WHERE relkind IN ('r', 'v')`)
+	relations, err := read[string](t.Context(), c.bulk, `SELECT to_json(oid::regclass) FROM pg_class WHERE relkind IN ('r', 'v')`)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,19 +1,21 @@
 // Package catalog keeps the classifier supplied with facts about one PostgreSQL database, and
 // remembers its verdicts.
 //
-// No verdict rests on a fact that is more than five seconds old. Functions are loaded whole, and
-// again only when a cheap check shows a change. Relations are looked up by name as statements need
-// them, so the cost does not grow with the database. A name that is not found is never remembered
-// as missing: it is looked up each time. Only the package's own SQL runs here; names from clients
-// travel as parameters.
+// No verdict rests on a fact whose reading began more than maxAge before the call. Functions are loaded
+// whole, and again only when a cheap check shows a change. Relations are looked up by name, and a call
+// waits only for those that its own verdict needs. A name that is not found is looked up each time. A
+// verdict lasts until a fact that it rests on changes.
+//
+// Only the package's own SQL runs here, and it leaves nothing behind on a connection. Names from
+// clients travel as parameters.
 package catalog
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,16 +23,15 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/postgres"
-	"github.com/selectgate/selectgate/internal/upstream"
+	"github.com/selectgate/selectgate/internal/upstream/verdicts"
 )
 
 const (
-	// After renewAfter one caller renews the snapshot while the others go on; after maxAge all wait.
-	renewAfter = 2 * time.Second
-	maxAge     = 4 * time.Second
-	// maxRounds bounds the look-ups for one message. Each can bring new needs: tables, then suggestions.
-	maxRounds = 6
-
+	// maxAge leaves a second to spare of the five within which a redefinition must be noticed.
+	maxAge = 4 * time.Second
+	// maxRounds bounds the look-ups for one message. Each can bring new needs: its tables, the tables
+	// that their filters name, and then suggestions.
+	maxRounds = 12
 	// longText is more than any ping or ROLLBACK needs.
 	longText = 16 << 10
 )
@@ -40,25 +41,48 @@ var errClosed = errors.New("the catalog is closed")
 // A Catalog classifies statements for one database. It is safe for concurrent use.
 type Catalog struct {
 	current atomic.Pointer[snapshot]
-	// turn is held while reading the database. It guards reader and closed, and stores to current.
-	turn   turns
-	reader reader
-	closed bool
+	// storing is held to replace current.
+	storing sync.Mutex
+	// quick does the readings that take a moment. bulk does those that grow with the database, and is
+	// connected only while there are any.
+	quick, bulk *reader
+
+	started  time.Time
+	lastCall atomic.Int64 // a moment
+	keeping  atomic.Bool  // keepFresh is running
+
+	life context.Context // ends at Close, and any reading with it
+	end  context.CancelFunc
 }
+
+// A moment is the time since the catalog was made, on the monotonic clock.
+type moment = int64
+
+func (c *Catalog) now() moment { return int64(time.Since(c.started)) }
+
+type question = verdicts.Question[postgres.Session]
 
 // New returns a catalog that calls connect when it first needs the database, and after any failure.
 // The connection must have the same login as the sessions', whose privileges shape the search path.
 func New(connect func(context.Context) (*pgconn.PgConn, error)) *Catalog {
-	return &Catalog{turn: make(turns, 1), reader: reader{connect: connect}}
+	c := &Catalog{started: time.Now()}
+	c.life, c.end = context.WithCancel(context.Background())
+	c.quick, c.bulk = newReader(c.life, connect, 10*time.Second), newReader(c.life, connect, time.Minute)
+	return c
 }
 
-// Close ends the catalog's connection, after any look-up in progress.
+// Close ends the catalog's connections. Later calls to Classify fail.
 func (c *Catalog) Close() {
-	c.turn <- struct{}{}
-	defer c.turn.give()
-	c.closed = true
+	c.end()
+	c.hangUp()
+}
+
+func (c *Catalog) hangUp() {
+	c.quick.hangUp()
+	c.bulk.hangUp()
+	c.storing.Lock()
+	defer c.storing.Unlock()
 	c.current.Store(nil)
-	c.reader.disconnect()
 }
 
 // Classify judges one message. It fails only if the catalog is needed and cannot be read, or if ctx
@@ -87,119 +111,71 @@ func namesNothing(verdict *classify.Verdict) bool {
 }
 
 func (c *Catalog) classify(ctx context.Context, q question) (*classify.Verdict, error) {
-	if s := c.current.Load(); s.youngerThan(renewAfter) {
-		if verdict, _ := s.verdicts.Get(q); verdict != nil {
-			return verdict, nil
-		}
-	}
-	s, err := c.fresh(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if verdict, _ := s.verdicts.Get(q); verdict != nil {
-		return verdict, nil
-	}
-	var asked postgres.Gaps
+	called := c.called()
+	earliest := called - int64(maxAge)
 	for range maxRounds {
-		var verdict *classify.Verdict
-		var gaps postgres.Gaps
-		var unread iter.Seq[int]
-		if err := upstream.Parse(ctx, len(q.SQL), func() { verdict, gaps, unread = postgres.Judge(q.SQL, q.Session, q.Policy, s.facts) }); err != nil {
+		s, err := c.checked(ctx, earliest)
+		if err != nil {
 			return nil, err
 		}
-		if gaps.None() {
-			s.verdicts.Put(q, verdict, unread, struct{}{})
+		verdict, grounds, gaps := s.judge(q)
+		var unread []classify.Table
+		for _, f := range grounds {
+			if f.use(called); f.read.Load() < called-int64(f.lasts) {
+				unread = append(unread, f.name)
+			}
+		}
+		// What was not found may have been made just before the call.
+		for _, name := range namesOf(gaps) {
+			if f := s.known[name]; f == nil || f.read.Load() < called {
+				unread = append(unread, name)
+			}
+		}
+		switch {
+		case gaps.Functions && s.checked.Load() < called:
+			earliest = called
+		case len(unread) == 0:
 			return verdict, nil
 		}
-		if covers(asked, gaps) {
-			return verdict, nil
-		}
-		asked = union(asked, gaps)
-		if s, err = c.fill(ctx, asked); err != nil {
+		if err := c.learn(ctx, s, unread, called); err != nil {
 			return nil, err
 		}
 	}
 	return nil, errors.New("it keeps changing")
 }
 
-// fresh returns a snapshot that is young enough to judge by.
-func (c *Catalog) fresh(ctx context.Context) (*snapshot, error) {
-	switch s := c.current.Load(); {
-	case s.youngerThan(renewAfter):
-		return s, nil
-	case !s.youngerThan(maxAge):
-		if err := c.turn.take(ctx); err != nil {
-			return nil, err
-		}
-	case !c.turn.tryTake():
-		return s, nil
+// judge returns a verdict, the facts that it rests on, and what it lacked.
+func (s *snapshot) judge(q question) (*classify.Verdict, []*fact, postgres.Gaps) {
+	if verdict, grounds := s.verdicts.Get(q); verdict != nil && !slices.ContainsFunc(grounds, (*fact).isGone) {
+		return verdict, grounds, postgres.Gaps{}
 	}
-	defer c.turn.give()
-	return c.advance(ctx, postgres.Gaps{}, time.Time{})
-}
-
-// fill returns a snapshot in which the gaps have been looked up since the call began.
-func (c *Catalog) fill(ctx context.Context, gaps postgres.Gaps) (*snapshot, error) {
-	began := time.Now()
-	if err := c.turn.take(ctx); err != nil {
-		return nil, err
+	verdict, gaps, unread := postgres.Judge(q.SQL, q.Session, q.Policy, s.facts)
+	names := gaps.Used
+	if gaps.UsedListing {
+		names = append(names, listingKey)
 	}
-	defer c.turn.give()
-	return c.advance(ctx, gaps, began)
-}
-
-// advance renews the snapshot if it is due, and looks up the gaps. The caller holds the turn.
-func (c *Catalog) advance(ctx context.Context, gaps postgres.Gaps, since time.Time) (*snapshot, error) {
-	if c.closed {
-		return nil, errClosed
+	if verdict.Refusal != nil && verdict.Refusal.Rule == classify.RuleTable {
+		names = append(names, sampleKey)
 	}
-	// A load of all functions can be slow, and then what it found is checked once more.
-	for range 2 {
-		s, err := c.current.Load().advance(ctx, &c.reader, gaps, since)
-		if err != nil {
-			return nil, err
-		}
-		if c.current.Store(s); s.youngerThan(maxAge) {
-			return s, nil
+	var grounds []*fact
+	for _, name := range names {
+		if f := s.known[name]; f != nil {
+			grounds = append(grounds, f)
 		}
 	}
-	return nil, errors.New("the database answers too slowly")
-}
-
-func covers(asked, gaps postgres.Gaps) bool {
-	return len(union(asked, gaps).Relations) == len(asked.Relations) && (asked.Functions || !gaps.Functions) && (asked.Sample || !gaps.Sample)
-}
-
-func union(a, b postgres.Gaps) postgres.Gaps {
-	both := postgres.Gaps{Functions: a.Functions || b.Functions, Sample: a.Sample || b.Sample}
-	seen := map[classify.Table]bool{}
-	for _, name := range slices.Concat(a.Relations, b.Relations) {
-		if !seen[name] {
-			seen[name], both.Relations = true, append(both.Relations, name)
-		}
+	if gaps.None() {
+		s.verdicts.Put(q, verdict, unread, grounds)
 	}
-	return both
+	return verdict, grounds, gaps
 }
 
-// turns is a semaphore whose waits end with their context.
-type turns chan struct{}
-
-func (t turns) take(ctx context.Context) error {
-	select {
-	case t <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return fmt.Errorf("waiting for a turn: %w", context.Cause(ctx))
+func namesOf(gaps postgres.Gaps) []classify.Table {
+	names := gaps.Relations
+	if gaps.Sample {
+		names = append(names, sampleKey)
 	}
-}
-
-func (t turns) tryTake() bool {
-	select {
-	case t <- struct{}{}:
-		return true
-	default:
-		return false
+	if gaps.Listing {
+		names = append(names, listingKey)
 	}
+	return names
 }
-
-func (t turns) give() { <-t }

@@ -18,11 +18,13 @@ import (
 	"github.com/selectgate/selectgate/internal/testing/testdb"
 )
 
-// age makes the snapshot older, as if time had passed.
+// age makes every fact older, as if time had passed.
 func age(c *Catalog, by time.Duration) {
-	older := *c.current.Load()
-	older.taken = older.taken.Add(-by)
-	c.current.Store(&older)
+	s := c.current.Load()
+	s.checked.Add(-int64(by))
+	for _, f := range s.known {
+		f.read.Add(-int64(by))
+	}
 }
 
 func TestNewNamesAreNoticedAtOnce(t *testing.T) {

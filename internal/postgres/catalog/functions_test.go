@@ -129,7 +129,7 @@ func TestFunctions(t *testing.T) {
 			t.Run(test.name, func(t *testing.T) { expect(t, c, test.policy, test.want, test.statements) })
 		}
 		t.Run("words that only newer servers take for syntax", func(t *testing.T) {
-			s, err := c.fresh(t.Context())
+			s, err := c.checked(t.Context(), 0)
 			if err != nil {
 				t.Fatal(err)
 			}

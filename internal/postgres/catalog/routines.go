@@ -33,6 +33,7 @@ SELECT json_build_object(
 	'Closed', ARRAY(SELECT nspname FROM lasting WHERE NOT has_schema_privilege(oid, 'USAGE')),
 	'Defaults', (SELECT json_object_agg(lower(name), reset_val) FROM pg_settings
 		WHERE name ~* '^(search_path|timezone.*|.*style|lc_.*|xml.*|bytea_output|extra_float_digits|default_text_search_config|quote_all_identifiers)$'),
+	'Commits', CASE WHEN pg_is_in_recovery() THEN clock_timestamp()::text ELSE txid_current_snapshot()::text END,
 	'Stamp', (SELECT concat_ws(' ', version(), count(*), sum(hashtextextended(version, 0))) FROM versions))`
 
 type state struct {
@@ -41,7 +42,10 @@ type state struct {
 	Legacy   bool
 	Closed   []string
 	Defaults map[string]string
-	Stamp    string
+	// Commits changes whenever a transaction that has written ends. A standby's snapshot does not show
+	// that, so there it changes every time.
+	Commits string
+	Stamp   string
 }
 
 const functionsQuery = `
@@ -95,7 +99,6 @@ WHERE d.classid = 'pg_type'::regclass AND d.refclassid = 'pg_extension'::regclas
 
 // routines are the functions, operators and types of a database.
 type routines struct {
-	stamp     string
 	byOID     map[uint32]*postgres.Function
 	functions map[string][]*postgres.Function
 	operators map[string][]postgres.Operator
@@ -114,7 +117,7 @@ func (r *reader) state(ctx context.Context) (state, error) {
 }
 
 // routines loads them all. The stamp was read first, so a change meanwhile only causes another load.
-func (r *reader) routines(ctx context.Context, stamp string) (*routines, error) {
+func (r *reader) routines(ctx context.Context) (*routines, error) {
 	operators, err := read[operatorRow](ctx, r, operatorsQuery)
 	if err != nil {
 		return nil, err
@@ -128,7 +131,7 @@ func (r *reader) routines(ctx context.Context, stamp string) (*routines, error) 
 		return nil, err
 	}
 	all := &routines{
-		stamp: stamp, types: setOf(types), byOID: map[uint32]*postgres.Function{},
+		types: setOf(types), byOID: map[uint32]*postgres.Function{},
 		functions: map[string][]*postgres.Function{}, operators: map[string][]postgres.Operator{},
 	}
 	for i := range functions {

@@ -5,114 +5,232 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/postgres"
+	"github.com/selectgate/selectgate/internal/upstream/verdicts"
 )
 
-const (
-	// maxNames bounds the relations that a snapshot gathers before it is started afresh.
-	maxNames = 50_000
-	// maxCarried bounds the names that a renewal looks up before anyone has asked for them again.
-	maxCarried = 256
+// maxNames bounds the names that a snapshot gathers before it forgets them all.
+const maxNames = 50_000
+
+// The sample and the listing are facts too, under names that no table can have.
+var (
+	sampleKey  = classify.Table{Schema: "\x00sample"}
+	listingKey = classify.Table{Schema: "\x00listing"}
 )
 
-// A snapshot is a set of facts, none of which was read before taken. It is never changed.
+// A snapshot is a set of facts. It is never changed: a fact is added or replaced in a copy.
 type snapshot struct {
-	taken    time.Time
-	facts    *postgres.Catalog
-	routines *routines
-	// checked is when the routines were last found to be current.
-	checked time.Time
-	// lookedUp is when the names in recent were read. Callers that waited meanwhile share the result.
-	lookedUp time.Time
-	recent   postgres.Gaps
-	// wanted lists names that statements have asked for. The next renewal reads them in advance,
-	// which spares busy sessions the wait, and forgets them after a minute.
-	wanted map[classify.Table]time.Time
-
-	verdicts *cache
+	*era
+	facts *postgres.Catalog
+	known map[classify.Table]*fact
 }
 
-func (s *snapshot) youngerThan(age time.Duration) bool { return s != nil && time.Since(s.taken) < age }
+// An era lasts as long as the server's state and routines stay the same.
+type era struct {
+	state    state
+	routines *routines
+	// checked is the moment when the latest reading of the state began, and commits what it showed of transactions.
+	checked atomic.Int64
+	commits atomic.Pointer[string]
+	// Each verdict is kept with the facts that it rests on.
+	verdicts *verdicts.Cache[postgres.Session, []*fact]
+}
 
-// advance returns a snapshot that is not due for renewal, and has looked up the gaps after since.
-func (s *snapshot) advance(ctx context.Context, r *reader, gaps postgres.Gaps, since time.Time) (*snapshot, error) {
-	due := !s.youngerThan(renewAfter) || len(s.facts.Relations) > maxNames
-	if due || gaps.Functions && s.checked.Before(since) {
-		renewed, err := s.renew(ctx, r, due)
-		if err != nil {
-			return nil, err
-		}
-		s = renewed
+// A fact is what a name was found to mean, which may be nothing.
+type fact struct {
+	name classify.Table
+	finding
+	// lasts is how long a reading of it is good for.
+	lasts time.Duration
+	// read is the moment when the latest reading began that found it so, and used that of the latest call that rested on it.
+	read, used atomic.Int64
+	// commits is the era's from before that reading.
+	commits atomic.Pointer[string]
+	// gone is set once it has been replaced or forgotten.
+	gone atomic.Bool
+}
+
+func (f *fact) isGone() bool { return f.gone.Load() }
+
+func (f *fact) use(at moment) {
+	if used := f.used.Load(); used == 0 || at-used > int64(time.Second) { // calls on many cores then share the line that holds it
+		f.used.Store(at)
 	}
-	gaps.Functions = false
-	if gaps.None() || !s.lookedUp.Before(since) && covers(s.recent, gaps) {
+}
+
+func sessionBytes(s postgres.Session) int {
+	return len(s.SearchPath) + len(s.LoginSearchPath) + len(s.Settings)
+}
+
+// checked returns a snapshot whose state was read no earlier than a moment. Callers that wait together share one reading.
+func (c *Catalog) checked(ctx context.Context, earliest moment) (s *snapshot, err error) {
+	isFresh := func() bool {
+		s = c.current.Load()
+		return s != nil && s.checked.Load() >= earliest
+	}
+	if isFresh() {
 		return s, nil
 	}
-	return s.lookUp(ctx, r, gaps, true)
+	err = c.quick.use(ctx, func(ctx context.Context) error {
+		if isFresh() {
+			return nil
+		}
+		began := c.now()
+		state, err := c.quick.state(ctx)
+		if err != nil {
+			return err
+		}
+		commits := state.Commits
+		if state.Commits = ""; s != nil && reflect.DeepEqual(s.state, state) {
+			s.commits.Store(&commits)
+			s.checked.Store(began)
+			return nil
+		}
+		if s, err = c.begin(ctx, s, state); err != nil {
+			return err
+		}
+		s.commits.Store(&commits)
+		s.checked.Store(began)
+		c.storing.Lock()
+		defer c.storing.Unlock()
+		c.current.Store(s)
+		return nil
+	})
+	return s, err
 }
 
-// renew checks the routines, and starts afresh if they have changed or the snapshot is due.
-func (s *snapshot) renew(ctx context.Context, r *reader, due bool) (*snapshot, error) {
-	now := time.Now()
-	state, err := r.state(ctx)
-	if err != nil {
+// begin returns the first snapshot of a new era.
+func (c *Catalog) begin(ctx context.Context, before *snapshot, state state) (_ *snapshot, err error) {
+	e := &era{state: state, verdicts: verdicts.New[postgres.Session, []*fact](sessionBytes)}
+	if before != nil && before.state.Stamp == state.Stamp {
+		e.routines = before.routines
+	} else if e.routines, err = c.quick.routines(ctx); err != nil {
 		return nil, err
 	}
-	next := &snapshot{taken: now, checked: now, verdicts: newCache(), wanted: map[classify.Table]time.Time{}}
-	switch {
-	case s == nil || s.routines.stamp != state.Stamp:
-		if next.routines, err = r.routines(ctx, state.Stamp); err != nil {
-			return nil, err
-		}
-	case due:
-		next.routines = s.routines
-	default:
-		same := *s
-		same.checked = now
-		return &same, nil
-	}
-	next.facts = &postgres.Catalog{
+	return &snapshot{era: e, known: map[classify.Table]*fact{}, facts: &postgres.Catalog{
 		Version: state.Version / 10000, Database: state.Database, Legacy: state.Legacy, Closed: setOf(state.Closed), Defaults: state.Defaults,
-		Functions: next.routines.functions, Operators: next.routines.operators, Types: next.routines.types,
-	}
-	if s != nil {
-		maps.Copy(next.wanted, s.wanted)
-		maps.DeleteFunc(next.wanted, func(_ classify.Table, asked time.Time) bool { return now.Sub(asked) > time.Minute })
-	}
-	if len(next.wanted) == 0 {
-		return next, nil
-	}
-	return next.lookUp(ctx, r, postgres.Gaps{Relations: slices.Collect(maps.Keys(next.wanted))}, false)
+		Functions: e.routines.functions, Operators: e.routines.operators, Types: e.routines.types,
+		Relations: map[classify.Table][]*postgres.Relation{},
+	}}, nil
 }
 
-// lookUp returns the snapshot with the gaps filled. Adding a name changes no cached verdict, since
-// none of them needed it; changing one may.
-func (s *snapshot) lookUp(ctx context.Context, r *reader, gaps postgres.Gaps, asked bool) (*snapshot, error) {
-	next, facts := *s, *s.facts
-	next.facts, next.lookedUp, next.recent = &facts, time.Now(), gaps
-	found, sample, err := r.relations(ctx, gaps, s.routines)
-	if err != nil {
-		return nil, err
-	}
-	facts.Relations = make(map[classify.Table][]*postgres.Relation, len(s.facts.Relations)+len(gaps.Relations))
-	maps.Copy(facts.Relations, s.facts.Relations)
-	next.wanted = maps.Clone(s.wanted)
-	for _, name := range gaps.Relations {
-		if before, known := facts.Relations[name]; known && !reflect.DeepEqual(before, found[name]) {
-			next.verdicts = newCache()
-		}
-		facts.Relations[name] = found[name]
-		if asked && len(next.wanted) < maxCarried {
-			next.wanted[name] = next.lookedUp
+// learn reads the names, but for those whose reading has begun since a moment.
+func (c *Catalog) learn(ctx context.Context, s *snapshot, names []classify.Table, since moment) error {
+	var small, large []classify.Table
+	slices.SortFunc(names, classify.Table.Compare)
+	for _, name := range slices.Compact(names) {
+		if f := s.known[name]; name == listingKey || f != nil && f.large {
+			large = append(large, name)
+		} else {
+			small = append(small, name)
 		}
 	}
-	if gaps.Sample && facts.Sample == nil {
-		facts.Sample = sample
+	tooLarge, err := c.readWith(ctx, c.quick, s.era, small, since)
+	if err == nil {
+		_, err = c.readWith(ctx, c.bulk, s.era, append(large, tooLarge...), since)
 	}
-	return &next, nil
+	return err
+}
+
+// readWith returns the names that are too large for the quick reader.
+func (c *Catalog) readWith(ctx context.Context, r *reader, e *era, names []classify.Table, since moment) (tooLarge []classify.Table, err error) {
+	if len(names) == 0 {
+		return nil, nil
+	}
+	err = r.use(ctx, func(ctx context.Context) error {
+		s := c.current.Load()
+		if s == nil || s.era != e {
+			return nil
+		}
+		names = slices.DeleteFunc(names, func(name classify.Table) bool { return s.known[name] != nil && s.known[name].read.Load() >= since })
+		commits, began := e.commits.Load(), c.now()
+		found, err := r.find(ctx, names, e.routines, r == c.bulk)
+		if r == c.quick {
+			maps.DeleteFunc(found, func(name classify.Table, f finding) bool {
+				if f.large {
+					tooLarge = append(tooLarge, name)
+				}
+				return f.large
+			})
+		}
+		c.store(e, found, began, commits)
+		return err
+	})
+	return tooLarge, err
+}
+
+// store puts findings into the current snapshot, if that is still of their era. A fact that has not
+// changed stays, and so do the verdicts that rest on it.
+func (c *Catalog) store(e *era, found map[classify.Table]finding, began moment, commits *string) {
+	took := time.Duration(c.now() - began)
+	c.storing.Lock()
+	defer c.storing.Unlock()
+	s := c.current.Load()
+	if s == nil || s.era != e {
+		return
+	}
+	next := s
+	for name, finding := range found {
+		f := next.known[name]
+		if f != nil && f.read.Load() > began {
+			continue
+		}
+		if f == nil || !f.equal(finding) {
+			if next == s {
+				next = s.without(func(*fact) bool { return len(s.known) > maxNames })
+			}
+			f = next.put(name, finding, took)
+		}
+		f.commits.Store(commits)
+		f.read.Store(began)
+	}
+	c.current.Store(next)
+}
+
+// without returns a copy of the snapshot that has forgotten some facts.
+func (s *snapshot) without(forget func(*fact) bool) *snapshot {
+	facts := *s.facts
+	facts.Relations = maps.Clone(facts.Relations)
+	next := &snapshot{era: s.era, facts: &facts, known: maps.Clone(s.known)}
+	for name, f := range s.known {
+		if forget(f) {
+			f.gone.Store(true)
+			next.set(name, finding{})
+			delete(next.known, name)
+			delete(facts.Relations, name)
+		}
+	}
+	return next
+}
+
+// put adds a fact to a snapshot that is not yet in use.
+func (s *snapshot) put(name classify.Table, finding finding, took time.Duration) *fact {
+	f := &fact{name: name, finding: finding, lasts: maxAge}
+	if name == listingKey { // it decides only what the catalogs show, and a large one must not keep the server busy
+		f.lasts = max(maxAge, 20*took)
+	}
+	if before := s.known[name]; before != nil {
+		f.used.Store(before.used.Load())
+		before.gone.Store(true)
+	}
+	s.known[name] = f
+	s.set(name, finding)
+	return f
+}
+
+func (s *snapshot) set(name classify.Table, finding finding) {
+	switch name {
+	case sampleKey:
+		s.facts.Sample = finding.relations
+	case listingKey:
+		s.facts.Listing = finding.listing
+	default:
+		s.facts.Relations[name] = finding.relations
+	}
 }
 
 func setOf(names []string) map[string]bool {
