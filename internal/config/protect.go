@@ -11,7 +11,7 @@ import (
 // enforced lists the keys that each dialect's classifier applies, of those in keysInUse. A key that
 // was accepted and then ignored would leave data open.
 var enforced = map[classify.Dialect][]string{
-	classify.Postgres: {"columns.deny", "columns.mask", "rows", "tables.trust", "settings.allow", "limits.max_session_memory"},
+	classify.Postgres: {"columns.deny", "columns.mask", "rows", "tables.trust", "catalog", "settings.allow", "limits.max_session_memory"},
 
 	classify.MySQL: {"columns.deny", "columns.mask", "rows", "tables.trust", "catalog", "settings.allow", "limits.max_session_memory"},
 }
