@@ -25,7 +25,7 @@ func (i *Intent) Size() int64 {
 	size := callOverhead + 2*len(i.Call)
 	for _, text := range [...]string{
 		i.Session, i.Agent, i.Principal, i.Client, i.Application, i.Database, i.Dialect,
-		i.SQL, i.Fingerprint, i.Policy, i.Rule, i.Error,
+		i.SQL, i.Fingerprint, i.Query, i.Policy, i.Rule, i.Error,
 	} {
 		size += logfile.StoredSize(text)
 	}
@@ -66,6 +66,7 @@ func (i *Intent) appendTo(dst []byte, redacted string) []byte {
 	dst = logfile.AppendList(dst, "masked", i.Masked)
 	dst = logfile.AppendList(dst, "filtered", i.Filtered)
 	dst = logfile.AppendList(dst, "behind", i.Behind)
+	dst = logfile.AppendText(dst, "query", i.Query)
 	dst = logfile.AppendText(dst, "policy", i.Policy)
 	dst = logfile.AppendText(dst, "verdict", verdict)
 	dst = logfile.AppendText(dst, "rule", i.Rule)

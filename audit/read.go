@@ -72,7 +72,7 @@ func entryOf(r *logfile.Record) (entry Entry, ok bool) {
 	case logfile.KindIntent, logfile.KindPrepare:
 		entry.Intent = &Intent{
 			Call: r.Call, Actor: Actor(r.Actor), Prepare: r.Kind == logfile.KindPrepare, SQL: r.SQL, Omitted: r.Omitted,
-			Fingerprint: r.Fingerprint, Tables: r.Tables, Columns: r.Columns, Masked: r.Masked, Filtered: r.Filtered, Behind: r.Behind,
+			Fingerprint: r.Fingerprint, Tables: r.Tables, Columns: r.Columns, Masked: r.Masked, Filtered: r.Filtered, Behind: r.Behind, Query: r.Query,
 			Policy: r.Policy, Rule: r.Rule, Error: r.Error,
 		}
 		for _, param := range r.Params {

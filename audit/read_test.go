@@ -18,7 +18,7 @@ func TestReadGivesBackWhatWasWritten(t *testing.T) {
 	intent := audit.Intent{
 		Call: "c1", Actor: actor, Prepare: true, SQL: "SELECT '\xff', $1, $2", Omitted: 3, Params: []audit.Param{{Text: "7"}, {Null: true}},
 		Fingerprint: "f", Tables: []string{"public.orders"}, Policy: "p",
-		Columns: []string{"public.orders.id", "public.orders.note"}, Masked: []string{"public.orders.note"}, Filtered: []string{"public.orders"}, Behind: []string{"hr.pay"},
+		Columns: []string{"public.orders.id", "public.orders.note"}, Masked: []string{"public.orders.note"}, Filtered: []string{"public.orders"}, Behind: []string{"hr.pay"}, Query: "pay_of",
 	}
 	outcome := audit.Outcome{Result: audit.Overflow, Rule: "rows", Error: "too many", Rows: 2, Bytes: 30, Duration: time.Second}
 	event := audit.Event{Type: "halt", Actor: actor, Operator: "root", Policy: "p", Error: "e", Details: map[string]string{"reason": "drill"}}

@@ -41,6 +41,7 @@ type Intent struct {
 	Columns, Masked []string
 	// Filtered are the tables under a row filter, and Behind those that are reached through views.
 	Filtered, Behind []string
+	Query            string // the named query that it calls
 	Policy           string // the hash of the configuration in force
 	// Rule is empty if the call is allowed.
 	Rule  string

@@ -51,6 +51,10 @@ type Policy struct {
 	// ScopedCatalog leaves what the agent cannot read out of the system catalogs.
 	ScopedCatalog bool
 
+	// Queries may be run by CALL. With NoFreeSQL nothing else may, but what drivers need in order to connect.
+	Queries   []*Query
+	NoFreeSQL bool
+
 	// Token holds what token('KEY') stands for. A login with values has its own copy of the policy,
 	// so a verdict that is cached by a policy's address never serves another token.
 	Token map[string]string
@@ -70,6 +74,10 @@ func (p *Policy) Scoped() bool { return len(p.AllowTables)+len(p.DenyTables) > 0
 
 // Protects reports whether the policy denies a column, masks one or filters rows.
 func (p *Policy) Protects() bool { return len(p.DenyColumns)+len(p.Masks)+len(p.Filters) > 0 }
+
+// FollowsSettings reports whether a verdict can depend on the settings that a session has changed. It
+// can where the operator's own SQL is sent, since that must mean the same in every session.
+func (p *Policy) FollowsSettings() bool { return p.Protects() || len(p.Queries) > 0 }
 
 // AllowsFunction reports whether functions.allow names the function. Case does not matter.
 func (p *Policy) AllowsFunction(schema, name string) bool {

@@ -5,7 +5,7 @@ import "fmt"
 // A Rule names the reason for a refusal. Rules are stable: clients and audit exports depend on them.
 type Rule string
 
-// The rules. The first eight are decided from the statement; the rest by the gateway as it runs.
+// The rules. The first ten are decided from the statement; the rest by the gateway as it runs.
 const (
 	RuleParse     Rule = "parse"     // not valid SQL
 	RuleWrite     Rule = "write"     // would change data or schema, or lock
@@ -14,6 +14,7 @@ const (
 	RuleSetting   Rule = "setting"   // a setting or value that is not on the allow-list
 	RuleTable     Rule = "table"     // a table out of scope
 	RuleColumn    Rule = "column"    // a denied column
+	RuleArgument  Rule = "argument"  // an argument that its named query does not take
 	RuleDatabase  Rule = "database"  // a database out of scope
 	RuleSize      Rule = "size"      // too long or too deep
 	RuleRows      Rule = "rows"      // over max_rows

@@ -31,6 +31,8 @@ type Verdict struct {
 	// Filtered lists those of Tables that are under a row filter, and Behind the tables that are
 	// reached through views. All four are sorted and without repeats.
 	Filtered, Behind []Table
+	// Query is the named query that the text calls. Several have commas between them.
+	Query string
 	// Fingerprint is equal for texts that differ only in their literals. It serves to group calls
 	// in reports, and is too coarse to decide anything by.
 	Fingerprint string
@@ -90,6 +92,8 @@ type Statement struct {
 	Plan string
 	// Params is the highest parameter number that the statement expects from the protocol.
 	Params int
+	// Arguments are those of the parameters that a named query takes.
+	Arguments []Argument
 	// Chain is set by AND CHAIN.
 	Chain bool
 	// Binary is set for a cursor that is declared BINARY.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/mysql/internal/lex"
+	"github.com/selectgate/selectgate/internal/config/named"
 )
 
 const maxStatements = 1000
@@ -61,6 +62,10 @@ func (j *judge) report(verdict *classify.Verdict) {
 			verdict.Masked = append(verdict.Masked, column)
 		}
 	}
+	verdict.Query = named.Called(j.called)
+	for _, other := range j.included {
+		verdict.Include(other)
+	}
 }
 
 // unreadNumbers yields the numbers of the statements that are queries. The rules see a query through
@@ -95,6 +100,8 @@ type judge struct {
 	tables           map[classify.Table]bool
 	columns          map[classify.Column]bool // true if masked
 	filtered, behind []classify.Table
+	called           []string            // the named queries
+	included         []*classify.Verdict // on their statements
 	covers           map[classify.Table]*cover
 	unwrapping       edits // those that take the version comments out of the whole text
 	// The work so far: tokens handed to the parser, names matched with sources, and bytes written by the policy.
@@ -172,6 +179,7 @@ func (j *judge) message(all tokens, cuts []lex.Cut, err *lex.Error) ([]classify.
 		j.seen = seen{tokens: ts, edits: j.unwrapping.over(ts)}
 		j.seen.changed = len(j.seen.edits) > 0
 		statement, refusal := j.statement(ts)
+		refusal = j.checkFreeSQL(ts, refusal)
 		switch {
 		case refusal != nil:
 			return nil, j.refuseWhole(ts, refusal)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/mysql/internal/lex"
+	"github.com/selectgate/selectgate/internal/config/named"
 	"github.com/selectgate/selectgate/internal/config/scope"
 )
 
@@ -27,8 +28,9 @@ type rendering struct {
 	// judge has read the expression as the condition of a query on the table.
 	*judge
 	all     tokens
-	columns map[int]*Column // by the offsets of their names
-	tables  map[int]*source // by the offsets where they start
+	columns map[int]*Column     // by the offsets of their names
+	tables  map[int]*source     // by the offsets where they start
+	values  map[int]named.Value // of a named query, by the offsets of its parameters
 	out     strings.Builder
 	refusal *classify.Refusal
 }
@@ -136,6 +138,8 @@ func (r *rendering) run(ts tokens, function string) {
 			r.write(ts[ts.after(i)-1].Key)
 		case token.Kind == lex.String:
 			r.text(token, ts.at(i-1))
+		case token.Kind == lex.Param && r.values != nil:
+			r.argument(ts, i)
 		case token.Kind == lex.Variable, token.Kind == lex.Param, token.Kind == lex.Hint, key == "@@":
 			r.fail("it uses a variable, a parameter or a hint, which a session could change")
 		case (comparisons[key] || key == "IN") && r.comparesLoosely(r.all.find(token.Start)):

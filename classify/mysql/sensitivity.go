@@ -102,6 +102,9 @@ func (r *rendering) isTimestamp(token lex.Token) bool {
 
 // departures returns the settings that the client has changed, and the sql_modes in which it differs from the server.
 func (j *judge) departures() []string {
+	if j.policy.NullTokens { // the text is only being checked, in no session
+		return nil
+	}
 	names := append(strings.Fields(j.session.Changed), j.seen.settings...)
 	ours, servers := strings.Split(j.session.SQLMode, ","), strings.Split(j.catalog.sqlMode, ",")
 	for _, mode := range slices.Concat(ours, servers) {

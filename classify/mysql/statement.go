@@ -67,6 +67,8 @@ func (j *judge) read(whole, body tokens) (classify.Statement, *classify.Refusal)
 		j.seen.traits.FoundRows = classify.SetsFoundRows
 		refusal = j.query(rest)
 		statement.Plan = j.plan(rest)
+	case j.callsQuery(rest):
+		refusal = j.callQuery(&statement, rest)
 	case rest.take("DO"):
 		if refusal = j.expression(rest); holdsQuery(rest) {
 			statement.Plan = "SELECT " + j.plan(rest)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/postgres/internal/syntax"
+	"github.com/selectgate/selectgate/internal/config/named"
 	"github.com/selectgate/selectgate/internal/config/scope"
 )
 
@@ -78,6 +79,7 @@ func Judge(sql string, session Session, policy *classify.Policy, catalog *Catalo
 	slices.SortFunc(j.gaps.Relations, classify.Table.Compare)
 	j.gaps.Relations, j.gaps.Used = slices.Compact(j.gaps.Relations), sorted(j.gaps.Used)
 	verdict = &classify.Verdict{Refusal: j.refusal, Statements: statements, Tables: slices.Compact(j.tables), Fingerprint: fingerprint}
+	verdict.Query = named.Called(j.called)
 	j.report(verdict)
 	return verdict, j.gaps, unreadIntegers(parsed, source)
 }
@@ -133,6 +135,10 @@ type judge struct {
 	exposures map[*Relation]*scope.Relation
 	// changed holds the session's settings, once they are needed.
 	changed map[string]string
+
+	// called lists the named queries that the message calls. written is set while the statement of one is judged.
+	called  []string
+	written bool
 
 	query   query
 	refusal *classify.Refusal

@@ -121,6 +121,12 @@ func (c *compiler) parse(tokens []syntax.Token, relation *Relation) syntax.Node 
 	if c.entry.result != nil {
 		c.needs.meetColumn(c.entry.result)
 	}
+	c.meetTypes(query)
+	return query
+}
+
+// meetTypes notes whether the entry handles a type that is not built in, or text that is compared loosely.
+func (c *compiler) meetTypes(query syntax.Node) {
 	for n := range query.Below() {
 		if n.Key() == "typeName" && !builtInCatalog().Types[builtInName(n.Field("names"))] {
 			c.needs.foreign = true
@@ -130,7 +136,6 @@ func (c *compiler) parse(tokens []syntax.Token, relation *Relation) syntax.Node 
 		c.needs.loose = c.needs.loose || m.use != nil && m.attribute().Loose
 		c.needs.foreign = c.needs.foreign || m.whole || m.use != nil && (!isBuiltInType(m.attribute().Type) || m.attribute().Domain)
 	}
-	return query
 }
 
 // inspect qualifies the names at and below a node, fills in the token's values, and gathers the needs.
@@ -183,7 +188,7 @@ func (c *compiler) inspect(n syntax.Node) {
 // inspectTable qualifies a table, which a CTE of the agent's could otherwise stand in for.
 func (c *compiler) inspectTable(n syntax.Node) {
 	switch item := c.located[n.Location()]; {
-	case item.cte != nil:
+	case item.cte != nil, c.offline:
 	case len(item.relations) != 1:
 		c.fail("there is no table %s", tableName(n))
 	default:
@@ -201,6 +206,7 @@ func (c *compiler) inspectColumn(n syntax.Node) *Attribute {
 			c.changes[n.Location()] = change{text: " " + quoteName(c.top.table.Table.Name) + "."}
 		}
 		return m.attribute()
+	case c.entry.kind == namedKind: // no statement lies around it
 	case m.matches == 0 && !m.rooted && len(names) == 1 && m.doubt:
 		c.fail("the gateway cannot tell where its column %s comes from (qualify it with an alias)", names[0])
 	case m.matches == 0 && !m.rooted:

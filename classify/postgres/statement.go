@@ -22,9 +22,14 @@ func (j *judge) statement(raw syntax.Node) classify.Statement {
 		j.refuse(nil, classify.RuleSetting, "text that is not ASCII follows a change of client_encoding; send the change as a message of its own")
 	}
 
+	if j.callsQuery(raw.Field("stmt")) {
+		return j.callQuery(raw.Field("stmt"), end-len(text), end)
+	}
 	j.query = query{text: text}
+	earlier := j.refusal
 	statement := j.dispatch(raw.Field("stmt"), text)
 	j.checkAttributes()
+	j.checkFreeSQL(raw.Field("stmt"), statement.Kind, earlier)
 	statement.Start, statement.End = end-len(text), end
 	if j.refusal == nil {
 		j.protect(raw.Field("stmt"), parsedStart, parsedEnd)

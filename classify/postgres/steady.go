@@ -245,7 +245,7 @@ func (j *judge) settings() map[string]string {
 // followSetting notes a change for the statements that follow in the message.
 func (j *judge) followSetting(change classify.Setting) {
 	switch {
-	case !j.policy.Protects() || change.Name == searchPath:
+	case !j.policy.FollowsSettings() || change.Name == searchPath:
 	case change.Reset: // to the startup packet's value, which is not known
 		for name := range j.settings() {
 			if name != searchPath && (change.Name == "" || change.Name == name) {

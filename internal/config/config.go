@@ -23,6 +23,7 @@ type Config struct {
 	Audit     Audit
 	Limits    Limits
 	Databases map[string]dsn.Target
+	Queries   map[string]*classify.Query
 	Agents    map[string]*Agent
 	Fleet     Fleet
 	OTLP      OTLP
@@ -64,6 +65,8 @@ type Agent struct {
 	Databases []string
 	Policy    *classify.Policy
 	Limits    Limits
+
+	onDatabase map[string]*Agent // see On
 }
 
 // Limits are an agent's limits. Only MaxCost and MaxSessionMemory can be zero, which means unset.

@@ -151,6 +151,9 @@ func (c *Config) complete() {
 	for name, target := range c.Databases {
 		c.Databases[name] = target.Tracked()
 	}
+	for _, agent := range c.Agents {
+		agent.splitByDatabase()
+	}
 }
 
 // SameApartFrom reports whether two configurations mean the same, leaving one agent aside.
@@ -159,8 +162,10 @@ func (c *Config) SameApartFrom(other *Config, agent string) bool {
 		c.Agents = maps.Clone(c.Agents)
 		delete(c.Agents, agent)
 		c.describe(node{}, &variables{})
+		c.Queries = nil
 		for name, a := range c.Agents {
 			c.Agents[name] = new(*a)
+			c.Agents[name].onDatabase = nil
 			c.Agents[name].Policy = nil // the hash stands for it, without the lines that its entries are on
 		}
 		return c

@@ -39,7 +39,14 @@ func (c *Config) describe(root node, variables *variables) {
 	for name, target := range c.Databases {
 		databases[name] = newSection(root.child("databases", name), variables).database(target)
 	}
+	queries := object{}
+	for name, query := range c.Queries {
+		queries[name] = newSection(root.child("queries", name), variables).query(query)
+	}
 	document := top.finish()
+	if len(queries) > 0 {
+		document["queries"] = queries
+	}
 	document["agents"], document["databases"] = agents, databases
 	text, _ := json.Marshal(document)      // of strings, numbers and lists
 	parts, _ := policy.Split(string(text)) // of an object
@@ -66,6 +73,8 @@ func (s *section) agent(a *Agent) object {
 	s.put("columns.deny", sorted(denied))
 	s.put("columns.mask", masks)
 	s.put("rows", filters)
+	s.put("queries", queryNames(p.Queries))
+	s.put("free_sql", either(p.NoFreeSQL, "false", ""))
 	s.put("catalog", either(p.ScopedCatalog, "scoped", "open"))
 	s.put("functions.allow", sorted(p.AllowFunctions))
 	s.put("settings.allow", sorted(p.AllowSettings))

@@ -78,7 +78,7 @@ func TestEveryFieldOfAPolicyIsRecorded(t *testing.T) {
 	column, _ := classify.ParseColumnPattern("t.c")
 	samples := []any{
 		true, int64(7), 7, 7.0, "x", []string{"x"}, map[string]string{"x": "x"}, []classify.Pattern{pattern}, dsn.TLS{Mode: "x"}, []dsn.Server{{}},
-		[]classify.DeniedColumn{{Pattern: column}}, []classify.Mask{{Pattern: column, Kind: "x"}}, []classify.Filter{{Pattern: pattern, SQL: "x"}},
+		[]*classify.Query{{Name: "x"}}, []classify.DeniedColumn{{Pattern: column}}, []classify.Mask{{Pattern: column, Kind: "x"}}, []classify.Filter{{Pattern: pattern, SQL: "x"}},
 	}
 	agent, target, cfg := &Agent{Policy: &classify.Policy{}}, &dsn.Target{}, &Config{}
 	hash := func() string {

@@ -21,6 +21,7 @@ func (r *reader) top(root node) (stateDir string, sections map[string]node) {
 	r.section(root, keys{
 		"state_dir": func(n node) { stateDir = r.file(n, r.text(n)) },
 		"listen":    keep, "tls": keep, "audit": keep, "limits": keep, "databases": keep, "agents": keep, "fleet": keep,
+		"queries": keep,
 	})
 	return stateDir, sections
 }
@@ -51,9 +52,11 @@ func (r *reader) config(root node) *Config {
 	if len(c.Databases) == 0 {
 		r.failf(sections["databases"], `no database is configured; add databases: {shop: {dsn: "postgres://user:password@host/shop"}}`)
 	}
+	c.Queries = r.queries(sections["queries"], c)
 	for _, n := range r.entries(sections["agents"]) {
 		c.Agents[n.key] = r.agent(n, c)
 	}
+	r.checkStatements(sections["queries"], c)
 	return c
 }
 
@@ -147,7 +150,7 @@ func (r *reader) fileText(n node) string {
 
 func (r *reader) agent(n node, c *Config) *Agent {
 	a := &Agent{Name: r.name(n, n.key), Policy: &classify.Policy{}, Limits: c.Limits}
-	var catalog node
+	var catalog, queries node
 	r.section(n, keys{
 		"password":      func(n node) { a.Password = r.password(n) },
 		"password_hash": func(n node) { a.PasswordHash = r.passwordHash(n) },
@@ -158,17 +161,22 @@ func (r *reader) agent(n node, c *Config) *Agent {
 		"columns":       func(n node) { r.columns(n, a.Policy) },
 		"rows":          func(n node) { a.Policy.Filters = r.filters(n) },
 		"catalog":       func(n node) { catalog = n },
+		"queries":       func(n node) { queries = n },
+		"free_sql":      func(n node) { a.Policy.NoFreeSQL = !r.boolean(n) },
 		"settings":      func(n node) { r.settings(n, a.Policy) },
 		"functions": func(n node) {
 			r.section(n, keys{"allow": func(n node) { a.Policy.AllowFunctions = r.functions(n) }})
 		},
 	})
+	r.agentQueries(queries, a, c)
 	a.Policy.MaxSessionMemory = a.Limits.MaxSessionMemory
 	a.Policy.ScopedCatalog = r.scopedCatalog(catalog, a.Policy)
 	r.checkEnforced(n, a, c, catalog)
 	switch {
 	case a.Password != "" && a.PasswordHash != "":
 		r.failf(n, "has both password and password_hash; keep one")
+	case a.Policy.NoFreeSQL && queries.kind != scalar && len(queries.children) == 0:
+		r.failf(n, "has free_sql: false and no queries, so it could run nothing; add queries: [NAME]")
 	case len(a.Databases) == 0:
 		r.failf(n, "has no database; add databases: [%s]", cmp.Or(databaseKeys(c), "NAME"))
 	}

@@ -32,6 +32,7 @@ type Call struct {
 	Masked      []string
 	Filtered    []string
 	Behind      []string
+	Query       string
 	Policy      string
 	Verdict     string
 	Rule        string
@@ -184,7 +185,7 @@ func callOf(r *logfile.Record) Call {
 	call := Call{
 		Seq: r.Seq, Time: r.Time, Call: r.Call, Actor: r.Actor, Prepare: r.Kind == logfile.KindPrepare,
 		SQL: r.SQL, Omitted: r.Omitted, Params: r.Params, Redacted: r.Redacted, Fingerprint: r.Fingerprint,
-		Tables: r.Tables, Columns: r.Columns, Masked: r.Masked, Filtered: r.Filtered, Behind: r.Behind,
+		Tables: r.Tables, Columns: r.Columns, Masked: r.Masked, Filtered: r.Filtered, Behind: r.Behind, Query: r.Query,
 		Policy: r.Policy, Verdict: Allowed, Rule: r.Rule, Outcome: Unknown, Error: r.Error,
 	}
 	if r.Rule != "" {

@@ -168,12 +168,17 @@ func (s *MySQLSession) LogInAgain(collation byte) error {
 	return s.tidy("COM_CHANGE_USER", classify.Rollback, func(run *upstream.Run) error { return s.conn.LogInAgain(run, collation) })
 }
 
-// prepared makes a call about a prepared statement, which is judged anew each time. The caller has locked the session.
-func (s *MySQLSession) prepared(statement *MySQLStatement, req *request) error {
+// prepared makes a call about a prepared statement, which is judged anew each time. values are those
+// of an execution. The caller has locked the session.
+func (s *MySQLSession) prepared(statement *MySQLStatement, req *request, values ...proto.Value) error {
 	req.sql = statement.SQL()
 	req.size += int64(len(req.sql))
 	req.classify = func(ctx context.Context, policy *classify.Policy) (*classify.Verdict, error) {
-		return s.conn.JudgeStatement(statement, s.db.Judge(ctx, policy))
+		verdict, err := s.conn.JudgeStatement(statement, s.db.Judge(ctx, policy))
+		if err == nil && len(values) > 0 {
+			verdict = bindArguments(verdict, values, req.params)
+		}
+		return verdict, err
 	}
 	err := s.noted(s.pipeline(req))
 	if err != nil { // the call is over, and a fetch must find neither its cursor nor an earlier one
@@ -202,7 +207,7 @@ func (s *MySQLSession) Execute(statement *MySQLStatement, execution proto.Execut
 	for _, param := range execution.Params {
 		req.size += int64(len(param.Data))
 	}
-	return s.prepared(statement, &req)
+	return s.prepared(statement, &req, execution.Params...)
 }
 
 // Fetch serves COM_STMT_FETCH, as part of the call that opened the cursor.

@@ -62,7 +62,7 @@ func (s *Session) intent(c *call, req *request, refusal *classify.Refusal) audit
 		intent.Keep, intent.Omitted = maxUnparsedBytes, req.size-int64(min(len(req.sql), maxUnparsedBytes))
 	}
 	if c.verdict != nil {
-		intent.Fingerprint = c.verdict.Fingerprint
+		intent.Fingerprint, intent.Query = c.verdict.Fingerprint, c.verdict.Query
 		intent.Tables, intent.Filtered, intent.Behind = namesOf(c.verdict.Tables), namesOf(c.verdict.Filtered), namesOf(c.verdict.Behind)
 		intent.Columns, intent.Masked = namesOf(c.verdict.Columns), namesOf(c.verdict.Masked)
 	}

@@ -177,7 +177,7 @@ func (s *Session) checkLogin(r *loadedConfig) *classify.Refusal {
 // useConfig brings the session under a configuration that has its agent.
 func (s *Session) useConfig(r *loadedConfig) {
 	if s.loaded != r {
-		s.loaded, s.agent = r, s.login.Apply(r.Agents[s.actor.Agent])
+		s.loaded, s.agent = r, s.login.Apply(r.Agents[s.actor.Agent].On(s.actor.Database))
 		s.account = s.gate.ledger.Account(s.login.Account, s.agent.Limits)
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 // A Visitor has proved a login and opened no session. It can do nothing with this but learn where to open one.
 type Visitor struct {
+	// Agent is as its sessions on that database would see it.
 	Agent *config.Agent
 	// Database is the key of the one that it asked for.
 	Database string
@@ -34,5 +35,5 @@ func (h *Handshake) verify(ctx context.Context, password string) (Visitor, error
 	if refusal != nil {
 		return Visitor{}, refusal
 	}
-	return Visitor{Agent: agent, Database: name, Dialect: loaded.Databases[name].Dialect}, nil
+	return Visitor{Agent: h.login.Apply(agent.On(name)), Database: name, Dialect: loaded.Databases[name].Dialect}, nil
 }

@@ -72,7 +72,9 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	dial := func(context.Context, string, string) (net.Conn, error) {
 		return h.enter(visitor.Dialect, conn.Address())
 	}
-	tools, err := newServer(target, dial, 1).tools(ctx, h.version)
+	s := newServer(target, dial, 1)
+	s.queries, s.noFreeSQL = visitor.Agent.Policy.Queries, visitor.Agent.Policy.NoFreeSQL
+	tools, err := s.tools(ctx, h.version)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return

@@ -62,6 +62,9 @@ type server struct {
 	target dsn.Target
 	dial   dialer
 	slots  chan struct{}
+	// queries are the login's named ones. With noFreeSQL they are its only tools.
+	queries   []*classify.Query
+	noFreeSQL bool
 }
 
 // newServer runs so many tool calls at once. Others wait their turn.
@@ -75,20 +78,26 @@ func newServer(target dsn.Target, dial dialer, atOnce int) *server {
 
 // tools returns an MCP server whose calls end when serving does.
 func (s *server) tools(serving context.Context, version string) (*sdk.Server, error) {
+	steps := "Find tables with search_schema or list_tables, look at them with describe_table, then read with query. "
+	if s.noFreeSQL {
+		steps = "Each tool runs one fixed query. "
+	}
 	tools := sdk.NewServer(&sdk.Implementation{Name: "selectgate", Version: version}, &sdk.ServerOptions{
-		Instructions: "Read-only access to a " + s.name + " database through the selectgate gateway, which records every call. " +
-			"Find tables with search_schema or list_tables, look at them with describe_table, then read with query. " +
+		Instructions: "Read-only access to a " + s.name + " database through the selectgate gateway, which records every call. " + steps +
 			"An error that starts with `selectgate:` is a refusal, and says what to do instead. " + untrusted,
 		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}}, // the list never changes, so no client need listen
 	})
-	return tools, s.offer(serving, tools)
+	if s.noFreeSQL {
+		return tools, s.offerQueries(serving, tools)
+	}
+	return tools, errors.Join(s.offer(serving, tools), s.offerQueries(serving, tools))
 }
 
 // Serve answers one MCP client until in ends or ctx does. First it logs in once, so that a wrong DSN
 // is an error here and not something for a model to puzzle over.
 func Serve(ctx context.Context, target dsn.Target, version string, in io.ReadCloser, out io.WriteCloser) error {
 	s := newServer(target, new(net.Dialer).DialContext, maxConnections)
-	if err := s.connected(ctx, func(connection) error { return nil }); err != nil {
+	if err := s.connected(ctx, func(conn connection) error { return s.learnQueries(ctx, conn) }); err != nil {
 		return err
 	}
 	tools, err := s.tools(ctx, version)
@@ -125,7 +134,9 @@ func (s *server) connected(ctx context.Context, work func(connection) error) err
 // since that passes arguments and results through float64.
 func addTool[In, Out any](serving context.Context, tools *sdk.Server, tool sdk.Tool, run func(context.Context, In) (*Out, error)) error {
 	var inErr, outErr error
-	tool.InputSchema, inErr = schemaOf[In]()
+	if tool.InputSchema == nil {
+		tool.InputSchema, inErr = schemaOf[In]()
+	}
 	tool.OutputSchema, outErr = schemaOf[Out]()
 	if err := errors.Join(inErr, outErr); err != nil {
 		return fmt.Errorf("describing %s: %w", tool.Name, err)

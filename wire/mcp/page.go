@@ -31,6 +31,8 @@ type column struct {
 
 // A page is as much of a result as a model is given.
 type page struct {
+	// whole is set for what no model will read, which is neither shortened nor bounded in size.
+	whole   bool
 	maxRows int
 
 	columns  []column
@@ -60,6 +62,10 @@ func (p *page) add(row []value) {
 	}
 	if len(p.rows) == p.maxRows {
 		p.cut = fmt.Sprintf("only the first %d are shown", p.maxRows)
+		return
+	}
+	if p.whole {
+		p.rows = append(p.rows, row)
 		return
 	}
 	clipped := 0

@@ -13,7 +13,7 @@ import (
 // Without the byte-order mark, Excel reads the file in the machine's own code page.
 const (
 	csvCallHeader = "\ufefftime,call,session,agent,principal,client,application,database,dialect,sql,params,fingerprint," +
-		"tables,policy,verdict,rule,outcome,error,rows,bytes,duration_ms,kind,redacted,omitted,record,columns,masked,filtered,behind,probe\r\n"
+		"tables,policy,verdict,rule,outcome,error,rows,bytes,duration_ms,kind,redacted,omitted,record,columns,masked,filtered,behind,query,probe\r\n"
 	csvEventHeader = "\ufefftime,type,session,agent,principal,client,application,database,dialect,operator,policy,error,details,record,probe\r\n"
 )
 
@@ -37,7 +37,7 @@ func appendCSVCall(dst []byte, call *evidence.Call) []byte {
 			dst = appendCells(dst, string(logfile.AppendStrings(scratch[:0], names)))
 		}
 	}
-	return append(appendCells(dst, strconv.FormatBool(call.Probe)), '\r', '\n')
+	return append(appendCells(dst, call.Query, strconv.FormatBool(call.Probe)), '\r', '\n')
 }
 
 func appendCSVEvent(dst []byte, event *evidence.Event) []byte {

@@ -46,12 +46,13 @@ func AppendEvent(dst []byte, event *evidence.Event) []byte {
 	return append(logfile.AppendNumber(dst, "record", event.Seq), '}', '\n')
 }
 
-// appendReach appends what a call reads besides the tables that it names.
+// appendReach appends what a call reads besides the tables that it names, and its named query.
 func appendReach(dst []byte, call *evidence.Call) []byte {
 	dst = logfile.AppendStrings(logfile.AppendKey(dst, "columns"), call.Columns)
 	dst = logfile.AppendStrings(logfile.AppendKey(dst, "masked"), call.Masked)
 	dst = logfile.AppendStrings(logfile.AppendKey(dst, "filtered"), call.Filtered)
-	return logfile.AppendStrings(logfile.AppendKey(dst, "behind"), call.Behind)
+	dst = logfile.AppendStrings(logfile.AppendKey(dst, "behind"), call.Behind)
+	return appendField(dst, "query", call.Query)
 }
 
 func appendActor(dst []byte, actor *logfile.Actor) []byte {

@@ -46,6 +46,7 @@ func WriteCallInFull(out io.Writer, call *evidence.Call, inForce policy.Policy) 
 	field("masked", strings.Join(call.Masked, ", "))
 	field("filtered", strings.Join(call.Filtered, ", "))
 	field("behind", strings.Join(call.Behind, ", "))
+	field("query", call.Query)
 	field("fingerprint", call.Fingerprint)
 	field("redacted", call.Redacted)
 	if len(call.Params) > 0 {

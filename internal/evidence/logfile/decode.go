@@ -39,6 +39,7 @@ type Record struct {
 	Params                     []Param
 	Tables, Columns, Masked    []string
 	Filtered, Behind           []string
+	Query                      string
 	Omitted                    int64
 
 	// Of an outcome.
@@ -152,6 +153,8 @@ func (r *Record) textField(key string) *string {
 		return &r.Dialect
 	case "sql":
 		return &r.SQL
+	case "query":
+		return &r.Query
 	case "fingerprint":
 		return &r.Fingerprint
 	case "redacted":

@@ -38,6 +38,7 @@ var ruleErrors = map[classify.Rule]Error{
 	classify.RuleSetting:   {Code: 1227, State: "42000"},
 	classify.RuleTable:     {Code: 1142, State: "42000"},
 	classify.RuleColumn:    {Code: 1143, State: "42000"},
+	classify.RuleArgument:  {Code: 1210, State: "HY000"},
 	classify.RuleDatabase:  {Code: 1044, State: "42000"},
 	classify.RuleSize:      {Code: 1104, State: "42000"},
 	classify.RuleRows:      {Code: 1104, State: "42000"},

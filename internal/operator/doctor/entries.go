@@ -27,7 +27,7 @@ func checkEntries(ctx context.Context, checker *policy.Checker, agent *config.Ag
 		finding.Severity, finding.Summary = Problem, "an entry under columns or rows matches nothing, so a reload fails and a start blocks the agent"
 		finding.Fix = "Correct or remove it. Until then, what it was meant to hide may be open."
 	case has(policy.Broken):
-		finding.Severity, finding.Summary = Problem, "a mask or a filter cannot be applied, so its table is closed"
+		finding.Severity, finding.Summary = Problem, "a mask or a filter cannot be applied, which closes its table, or a named query cannot be called"
 		finding.Fix = "Correct it, and run `selectgate reload`."
 	case has(policy.Unmatched):
 		finding.Severity, finding.Summary = Warning, "entries of its policy match nothing, so they allow or deny nothing"

@@ -30,7 +30,7 @@ const (
 	Unseen
 	// Unchecked matches nothing so far, and one of the databases has not answered.
 	Unchecked
-	// Broken is a mask or a filter that cannot be applied.
+	// Broken is a mask or a filter that cannot be applied, or a named query that cannot be called.
 	Broken
 )
 

@@ -17,7 +17,8 @@ const maxTried = 1000
 
 var everyTable, _ = classify.ParsePattern("*")
 
-// Try returns the masks and filters of an agent that cannot be applied, each of which closes its table.
+// Try returns the masks and filters of an agent that cannot be applied, each of which closes its table,
+// and the named queries that it cannot call.
 // The gateway's own classifier applies each one alone, and the server prepares the result without
 // running it. Check comes first, and says if a database does not answer.
 func (c *Checker) Try(ctx context.Context, agent *config.Agent) (faults []Fault) {
@@ -43,7 +44,7 @@ func (c *Checker) Try(ctx context.Context, agent *config.Agent) (faults []Fault)
 		try(Fault{Agent: agent.Name, Key: "rows", Entry: filter.Pattern.String(), Line: filter.Line}, &alone,
 			func(db *database) ([]classify.Table, error) { return db.names.matching(filter.Pattern), nil })
 	}
-	return faults
+	return append(faults, c.tryQueries(ctx, agent)...)
 }
 
 // withColumn returns the tables that have a column which matches.

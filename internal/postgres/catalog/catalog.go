@@ -88,7 +88,7 @@ func (c *Catalog) hangUp() {
 // Classify judges one message. It fails only if the catalog is needed and cannot be read, or if ctx
 // ends while it waits. The verdict is shared, and must not be changed.
 func (c *Catalog) Classify(ctx context.Context, sql string, session postgres.Session, policy *classify.Policy) (*classify.Verdict, error) {
-	if policy == nil || !policy.Protects() {
+	if policy == nil || !policy.FollowsSettings() {
 		session.Settings = "" // so that sessions share their verdicts
 	}
 	verdict, err := c.classify(ctx, question{SQL: sql, Session: session, Policy: policy})

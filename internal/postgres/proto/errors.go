@@ -30,6 +30,7 @@ var sqlStates = map[classify.Rule]string{
 	classify.RuleSetting:   "42501",
 	classify.RuleTable:     "42501",
 	classify.RuleColumn:    "42501",
+	classify.RuleArgument:  "22023",
 	classify.RuleDatabase:  "42501",
 	classify.RuleSize:      "54001",
 	classify.RuleRows:      "54000",

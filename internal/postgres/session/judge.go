@@ -66,6 +66,10 @@ func (s *Session) JudgeStep(step *Step, policy *classify.Policy, judge Judge) (*
 		refused := *verdict
 		refused.Refusal = errOutdated
 		return &refused, nil
+	case step.Messages.Bind && len(verdict.Statements[0].Arguments) > 0:
+		bound := *verdict
+		bound.Refusal = s.checkArguments(step, verdict.Statements[0].Arguments)
+		return &bound, nil
 	case step.Messages.Bind && verdict.Statements[0].Kind == classify.SetConfig:
 		bound := *verdict
 		bound.Statements = slices.Clone(verdict.Statements)
@@ -136,9 +140,11 @@ func (s *Session) judge(sql string, state pgclassify.Session, judge Judge) (*cla
 			own.Statements = slices.Clone(own.Statements)
 			verdict, shared = &own, false
 		}
-		verdict.Tables, verdict.Filtered, verdict.Behind = union(verdict.Tables, named.Tables), union(verdict.Filtered, named.Filtered), union(verdict.Behind, named.Behind)
-		verdict.Columns, verdict.Masked = union(verdict.Columns, named.Columns), union(verdict.Masked, named.Masked)
+		verdict.Include(named)
 		switch {
+		case statement.Kind == classify.Execute && named.Query != "": // its arguments could be any expressions
+			verdict.Refusal = classify.Refuse(classify.RuleStatement, "EXECUTE cannot run a named query; send the CALL itself")
+			return verdict, nil
 		case named.Refusal != nil:
 			verdict.Refusal = unplaced(named.Refusal)
 			return verdict, nil
@@ -177,13 +183,4 @@ func (s *Session) bindSettings(step *Step, policy *classify.Policy, settings []c
 		bound = append(bound, setting)
 	}
 	return bound, nil
-}
-
-func union[T interface {
-	comparable
-	Compare(T) int
-}](a, b []T) []T {
-	both := slices.Concat(a, b)
-	slices.SortFunc(both, T.Compare)
-	return slices.Compact(both)
 }

@@ -33,7 +33,7 @@ func explain(g *gate.Gate, request Request) (*policy.Explanation, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), answerTimeout/2)
 	defer cancel()
 	token := login.Login{Values: request.Values}
-	explanation, err := policy.Explain(ctx, cfg, token.Apply(agent), database, string(request.SQL))
+	explanation, err := policy.Explain(ctx, cfg, token.Apply(agent.On(database)), database, string(request.SQL))
 	if err != nil {
 		return nil, fmt.Errorf("reading the catalog of database %q: %w", database, err)
 	}

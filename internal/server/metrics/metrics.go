@@ -92,7 +92,7 @@ type series struct {
 var (
 	rules = []classify.Rule{
 		classify.RuleParse, classify.RuleWrite, classify.RuleStatement, classify.RuleFunction, classify.RuleSetting, classify.RuleTable,
-		classify.RuleColumn, classify.RuleDatabase, classify.RuleSize, classify.RuleRows, classify.RuleBytes, classify.RuleCost,
+		classify.RuleColumn, classify.RuleArgument, classify.RuleDatabase, classify.RuleSize, classify.RuleRows, classify.RuleBytes, classify.RuleCost,
 		classify.RuleTimeout, classify.RuleRate, classify.RuleBudget, classify.RuleHalted, classify.RuleAudit, classify.RuleUpstream,
 	}
 	endings = map[audit.Result][]classify.Rule{
