@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -97,7 +98,7 @@ func agentRemoveCommand() *cobra.Command {
 			return err
 		}
 		c.warn(removed.Warnings)
-		if err := c.report(removed.Effect, "Removed %q. Sessions ended: %d.", args[0], removed.Effect.Sessions); err != nil {
+		if err := c.report(removed.Effect, fmt.Sprintf("Removed %q. Sessions ended: %d.", args[0], removed.Effect.Sessions)); err != nil {
 			return err
 		}
 		if removed.ReloadErr != nil && !errors.Is(removed.ReloadErr, admin.ErrNotRunning) {
@@ -140,11 +141,7 @@ func agentRevokeCommand() *cobra.Command {
 	})
 	reason := c.Flags().String("reason", "", "`TEXT` for the audit log")
 	c.RunE = func(_ *cobra.Command, args []string) error {
-		answer, err := c.do(admin.Request{Action: admin.Revoke, Name: args[0], Reason: *reason})
-		if err != nil {
-			return err
-		}
-		return c.report(answer.Effect, "Revoked %q. Sessions ended: %d.", args[0], answer.Effect.Sessions)
+		return c.act(admin.Request{Action: admin.Revoke, Name: args[0], Reason: *reason})
 	}
 	return c.Command
 }

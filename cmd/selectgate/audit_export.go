@@ -2,18 +2,14 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/selectgate/selectgate/audit"
-	"github.com/selectgate/selectgate/internal/evidence"
 	"github.com/selectgate/selectgate/internal/evidence/export"
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
 	"github.com/selectgate/selectgate/internal/server/admin"
@@ -22,10 +18,8 @@ import (
 const redactHelp = "remove literals, parameters and the names given at a failed login"
 
 type auditExport struct {
-	export.Options
+	export.Job
 	output, bundle string
-	trust          logfile.Trust
-	filter         evidence.Filter
 	stateDir       string
 }
 
@@ -60,20 +54,22 @@ func auditExportCommand() *cobra.Command {
 			return usagef("--format is one of %s, not %q", strings.Join(export.Formats, ", "), job.Format)
 		case *asJSON && job.Format != "jsonl":
 			return usagef("--json does not go with --format %s", job.Format)
-		case bundling && job.Redact:
-			return usagef("a bundle cannot be redacted, since its proofs are of the records as stored; set audit.literals: redact to store them so")
 		case bundling && (job.bundle == "" || flags.Changed("format") || flags.Changed("output") || *asJSON):
 			return usagef("--bundle takes a file's name and has its own format; leave out --format, --json and --output")
 		case !bundling && flags.Changed("checkpoint"):
 			return usagef("--checkpoint goes with --bundle; to check the log itself, use `selectgate audit verify --checkpoint`")
-		case job.Events && job.Format == "html":
-			return usagef("a report holds both calls and events; leave out --events, or export the events alone as jsonl, csv or ocsf")
 		}
-		if job.filter, err = filter(job.Events); err != nil {
+		if job.bundle != "" {
+			job.Format = export.Bundle
+		}
+		if err := job.Check(); err != nil {
+			return usageError{err}
+		}
+		if job.Filter, err = filter(job.Events); err != nil {
 			return err
 		}
 		if flags.Changed("checkpoint") {
-			if job.trust.Checkpoint, err = logfile.ReadCheckpoint(*checkpoint); err != nil {
+			if job.Trust.Checkpoint, err = logfile.ReadCheckpoint(*checkpoint); err != nil {
 				return fmt.Errorf("--checkpoint: %w", err)
 			}
 		}
@@ -100,71 +96,27 @@ func (e *auditExport) run(cmd *cobra.Command) error {
 		if isCharDevice(out) {
 			show = nil
 		}
-		scan := evidence.Scan{Filter: e.filter, Trust: e.trust, Progress: show}
-		if e.bundle != "" {
-			return e.writeBundle(cmd, out, scan, erase)
-		}
-		count, log, err := export.Write(cmd.Context(), out, snapshot, scan, e.Options)
+		said, log, err := e.Run(cmd.Context(), out, e.stateDir, show)
 		if erase(); err != nil {
 			return err
 		}
-		fmt.Fprintf(cmd.ErrOrStderr(), "Exported %s%s. Times are UTC.\n", export.Plural(count, e.noun()), e.selection())
-		if log.Damage != nil {
-			return export.Keep(fmt.Errorf("the log is damaged, so the export may be wrong or incomplete: %s", export.Printable(log.Damage.Error())))
+		fmt.Fprintln(cmd.ErrOrStderr(), said)
+		if e.bundle != "" {
+			check := "--bundle " + e.bundle + " --key " + log.Key
+			if kept := cmd.Flag("checkpoint"); kept.Changed {
+				check += " --checkpoint " + kept.Value.String()
+			}
+			fmt.Fprintf(cmd.ErrOrStderr(), "To check it:\n  selectgate audit verify %s\n", check)
+		} else if log.Damage != nil {
+			return export.Keep(export.Doubt(log.Damage))
 		}
 		return nil
 	})
 }
 
-func (e *auditExport) writeBundle(cmd *cobra.Command, out io.Writer, scan evidence.Scan, erase func()) error {
-	snapshot, err := evidence.SnapSigned(cmd.Context(), e.stateDir)
-	if err != nil {
-		return err
-	}
-	bundle, log, err := evidence.WriteBundle(cmd.Context(), out, snapshot, scan, e.Events)
-	if erase(); err != nil {
-		return err
-	}
-	notes := cmd.ErrOrStderr()
-	check := "--bundle " + e.bundle + " --key " + log.Key
-	if kept := cmd.Flag("checkpoint"); kept.Changed {
-		check += " --checkpoint " + kept.Value.String()
-	}
-	fmt.Fprintf(notes, "Bundled %s and %s%s. To check it:\n  selectgate audit verify %s\n",
-		export.Plural(bundle.Calls, "call"), export.Plural(bundle.Events, "event"), e.selection(), check)
-	if newer := log.End - bundle.Checkpoint.Size; newer > 0 {
-		fmt.Fprintf(notes, "Left out, as newer than the latest checkpoint: %s.\n", export.Plural(newer, "record"))
-	}
-	return nil
-}
-
-func (e *auditExport) noun() string {
-	if e.Events {
-		return "event"
-	}
-	return "call"
-}
-
-func (e *auditExport) selection() string {
-	if words := e.filter.String(); words != "" {
-		return " (" + export.Printable(words) + ")"
-	}
-	return ""
-}
-
 // record asks a running gateway to note the export, before any of it is written.
 func (e *auditExport) record(cmd *cobra.Command, stateDir, prefix string) {
-	details := map[string]string{
-		"format": e.Format, "selection": cmp.Or(e.filter.String(), "all"), "output": cmp.Or(e.bundle, e.output, "-"),
-		"events": strconv.FormatBool(e.Events), "redact": strconv.FormatBool(e.Redact),
-	}
-	if e.bundle != "" {
-		details["format"] = "bundle"
-	}
-	switch err := admin.Record(cmd.Context(), stateDir, audit.Event{Type: "export", Details: details}); {
-	case errors.Is(err, admin.ErrNotRunning):
-		fmt.Fprintln(cmd.ErrOrStderr(), prefix+"The gateway is not running here, so this export is not recorded in the log.")
-	case err != nil:
-		fmt.Fprintf(cmd.ErrOrStderr(), "%sThis export is not recorded in the log: %v\n", prefix, err)
+	if unrecorded := admin.RecordExport(cmd.Context(), stateDir, &e.Job, cmp.Or(e.bundle, e.output, "-")); unrecorded != "" {
+		fmt.Fprintln(cmd.ErrOrStderr(), prefix+unrecorded)
 	}
 }

@@ -24,7 +24,7 @@ const oneCall = "01KJMA0FM0Y6A0EN45HDNC2PTF"
 var exportFlags = []string{
 	"--format=csv", "--format=ocsf", "--format=html", "--json", "--output=DIR/out", "--bundle=-", "--events", "--redact", "--prepares",
 	"--since=2000-01-01T00:00:01Z", "--until=2000-01-01T00:00:02Z", "--agent=wren", "--principal=ann", "--database=shop", "--session=s1",
-	"--table=orders", "--column=email", "--verdict=allowed",
+	"--table=orders", "--column=email", "--verdict=allowed", "--text=select",
 	"--call=" + oneCall, "--rule=rows", "--outcome=overflow,ok,refused", "--min-duration=1s", "--checkpoint=DIR/kept", "--config=DIR/other.yaml", "--state-dir=DIR/other",
 }
 
@@ -62,6 +62,7 @@ func writeLogForEveryFlag(t *testing.T, dir, application string) {
 		func(i *audit.Intent, _ *audit.Outcome) { i.Session = "s2" },
 		func(i *audit.Intent, _ *audit.Outcome) { i.Tables = nil },
 		func(i *audit.Intent, _ *audit.Outcome) { i.Columns = nil },
+		func(i *audit.Intent, _ *audit.Outcome) { i.SQL = "VALUES (1)" },
 		func(_ *audit.Intent, o *audit.Outcome) { o.Result = audit.Refused },
 	} {
 		write(change)
@@ -134,7 +135,7 @@ func TestEveryPairOfExportFlagsWorksOrIsRefused(t *testing.T) {
 			}
 		}
 		want := "bundle+format bundle+json bundle+output bundle+redact call+events column+events config+state-dir events+format " +
-			"events+min-duration events+outcome events+prepares events+rule events+table events+verdict format+json"
+			"events+min-duration events+outcome events+prepares events+rule events+table events+text events+verdict format+json"
 		if got := strings.Join(slices.Sorted(maps.Keys(refusals)), " "); got != want {
 			t.Errorf("these were refused:\n%s\nwant\n%s", got, want)
 		}

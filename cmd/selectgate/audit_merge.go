@@ -35,7 +35,7 @@ func (e *auditExport) runMerged(cmd *cobra.Command, dirs []string) error {
 		}
 		named[name], folders[i] = dir, snapshot.Dir
 		exports[i] = evidence.Export{Log: name, Write: func(out io.Writer) (err error) {
-			counts[i], logs[i], err = export.Write(cmd.Context(), out, snapshot, evidence.Scan{Filter: e.filter}, e.Options)
+			counts[i], logs[i], err = export.Write(cmd.Context(), out, snapshot, evidence.Scan{Filter: e.Filter}, e.Options)
 			return err
 		}}
 	}
@@ -54,7 +54,7 @@ func (e *auditExport) runMerged(cmd *cobra.Command, dirs []string) error {
 					export.Printable(dirs[i]), export.Printable(log.Damage.Error())))
 			}
 		}
-		fmt.Fprintf(cmd.ErrOrStderr(), "Exported %s from %d logs%s. Times are UTC.\n", export.Plural(count, e.noun()), len(dirs), e.selection())
+		fmt.Fprintf(cmd.ErrOrStderr(), "Exported %s from %d logs%s. Times are UTC.\n", export.Plural(count, e.Noun()), len(dirs), e.Selection())
 		if damage != nil {
 			return export.Keep(errors.Join(damage...))
 		}
@@ -94,7 +94,7 @@ func verifyLogs(cmd *cobra.Command, dirs []string, trusts []logfile.Trust, asJSO
 			verified[log.Key] = dir
 		}
 		results = append(results, result{StateDir: dir, Verified: log.Damage == nil, Summary: &log})
-		fmt.Fprintln(&text, describeLog(&log, trusts[i]))
+		fmt.Fprintln(&text, export.DescribeLog(&log, trusts[i]))
 	}
 	var err error
 	if asJSON {

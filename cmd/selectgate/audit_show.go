@@ -6,9 +6,7 @@ import (
 	"io"
 	"regexp"
 	"strings"
-	"time"
 
-	"github.com/oklog/ulid/v2"
 	"github.com/spf13/cobra"
 
 	"github.com/selectgate/selectgate/internal/evidence"
@@ -27,35 +25,29 @@ func auditShowCommand() *cobra.Command {
 	redact := cmd.Flags().Bool("redact", false, "remove literals and parameters")
 	asJSON := cmd.Flags().Bool("json", false, "print the call as 'audit export' does, with policy_in_force")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		id, err := readCallID(args[0])
+		id, err := export.ParseCallID(args[0])
 		if err != nil {
-			return err
+			return usageError{err}
 		}
 		dir, err := stateDir()
 		if err != nil {
 			return err
 		}
-		var found *evidence.Call
-		scan := evidence.Scan{
-			Filter: evidence.Filter{Calls: []string{id.String()}, Prepares: true}, Policies: evidence.Policies{},
-			Call: func(call *evidence.Call) error { found = new(*call); return nil },
-		}
-		// The id tells when the call began, unless the clock has stepped since.
-		scan.Filter.Since = id.Timestamp().Add(-time.Minute)
-		log, err := scanLog(cmd, dir, scan)
-		if err == nil && found == nil {
-			scan.Filter.Since = time.Time{}
-			log, err = scanLog(cmd, dir, scan)
-		}
+		snapshot, err := logfile.Snap(dir)
 		if err != nil {
 			return err
+		}
+		show, erase := progressOn(cmd.ErrOrStderr())
+		found, inForce, log, err := evidence.FindCall(cmd.Context(), snapshot, id, show)
+		if erase(); err != nil {
+			return err
 		} else if found == nil {
-			return notInLog("the call "+id.String(), &log)
+			return export.NotInLog("the call "+id.String(), &log)
 		}
 		if *redact {
 			export.Redact(found)
 		}
-		inForce, write := scan.Policies[found.Policy].Only([]string{found.Agent}), export.WriteCallInFull
+		write := export.WriteCallInFull
 		if *asJSON {
 			write = export.WriteCallWithPolicy
 		}
@@ -65,15 +57,6 @@ func auditShowCommand() *cobra.Command {
 		return doubt(&log)
 	}
 	return cmd
-}
-
-// readCallID takes an id in either case, also with the end of the refusal that it was copied from.
-func readCallID(text string) (ulid.ULID, error) {
-	id, err := ulid.ParseStrict(strings.Trim(strings.TrimPrefix(strings.Trim(text, " ("), "call "), " )."))
-	if err != nil {
-		return id, usagef("%q is not a call's id; that has 26 letters and digits, and ends each refusal's message", text)
-	}
-	return id, nil
 }
 
 var policyHash = regexp.MustCompile(`^[0-9a-f]{16,32}$`)
@@ -104,7 +87,7 @@ func auditPolicyCommand() *cobra.Command {
 		}
 		found := policies[hash]
 		if found == nil {
-			return fmt.Errorf("%w. If a call names it, the hash is opaque: the release that wrote that call kept no policies", notInLog("the policy "+hash, &log))
+			return fmt.Errorf("%w. If a call names it, the hash is opaque: the release that wrote that call kept no policies", export.NotInLog("the policy "+hash, &log))
 		}
 		for _, agent := range *agents {
 			if len(found.Only([]string{agent})) == 1 {
@@ -125,16 +108,6 @@ func auditPolicyCommand() *cobra.Command {
 		return doubt(&log)
 	}
 	return cmd
-}
-
-func notInLog(what string, log *logfile.Summary) error {
-	switch {
-	case log.Damage != nil:
-		return fmt.Errorf("%s is not in the log, which is damaged: %s", what, export.Printable(log.Damage.Error()))
-	case log.First > 0:
-		return fmt.Errorf("%s is not in the log, which retention has cut to %s and later", what, export.Printable(log.Earliest))
-	}
-	return fmt.Errorf("%s is not in the log", what)
 }
 
 // doubt is the error for what was read from a damaged log.

@@ -119,52 +119,12 @@ func verifyLog(cmd *cobra.Command, stateDir string, trust logfile.Trust, asJSON 
 			logfile.Summary
 		}{log.Damage == nil, log})
 	} else {
-		_, err = io.WriteString(cmd.OutOrStdout(), describeLog(&log, trust))
+		_, err = io.WriteString(cmd.OutOrStdout(), export.DescribeLog(&log, trust))
 	}
 	if err == nil && log.Damage != nil {
 		return errReported
 	}
 	return err
-}
-
-func describeLog(log *logfile.Summary, trust logfile.Trust) string {
-	var text strings.Builder
-	if log.Damage != nil {
-		for _, damage := range append([]*logfile.Damage{log.Damage}, log.FurtherDamage...) {
-			fmt.Fprintf(&text, "DAMAGED: %s\n", export.Printable(damage.Error()))
-			if damage.Resumed > 0 {
-				fmt.Fprintf(&text, "  Checking went on at record %d.\n", damage.Resumed)
-			}
-		}
-		for _, loss := range log.Losses {
-			fmt.Fprintf(&text, "The gateway noted a loss %s.\n", export.Printable(loss))
-		}
-		fmt.Fprintf(&text, "Of the rest, the signatures hold for %s.\n", export.Plural(log.Intact, "record"))
-		return text.String()
-	}
-	fmt.Fprintf(&text, "Verified: %s with %s in %s, from %s to %s.\nKey: %s\n", export.Plural(log.End-log.First, "record"),
-		export.Plural(log.Calls, "call"), export.Plural(int64(log.Files), "file"), export.Printable(log.Earliest), export.Printable(log.Latest), export.Printable(log.Key))
-	if n := len(log.Rotations); n > 0 {
-		fmt.Fprintf(&text, "The key was changed %s, last at %s.\n", export.Plural(int64(n), "time"), log.Rotations[n-1].Format(time.RFC3339))
-	}
-	if log.First > 0 {
-		fmt.Fprintf(&text, "Retention has removed the first %s.\n", export.Plural(log.First, "record"))
-	}
-	if unsigned := log.End - log.Signed; unsigned > 0 {
-		fmt.Fprintf(&text, "Not signed yet, and checked by checksum only: the last %s.\n", export.Plural(unsigned, "record"))
-	}
-	if log.TornBytes > 0 {
-		fmt.Fprintln(&text, "The last line is unfinished: it is being written, or was torn by a crash and is removed at the next start.")
-	}
-	if log.Recoveries > 0 {
-		fmt.Fprintf(&text, "Crashes or failed writes noted: %d. See \"recovered\" in `selectgate audit export --events`.\n", log.Recoveries)
-	}
-	if trust.Checkpoint != "" {
-		fmt.Fprintln(&text, "The log extends the checkpoint given.")
-	} else {
-		fmt.Fprintln(&text, "Only a checkpoint kept elsewhere (--checkpoint) can rule out that the log was rolled back or signed anew.")
-	}
-	return text.String()
 }
 
 func verifyBundle(cmd *cobra.Command, path string, trust logfile.Trust, asJSON bool) error {

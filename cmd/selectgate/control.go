@@ -85,21 +85,27 @@ func (c *control) notef(format string, args ...any) {
 
 // report prints what an action did, and warns of what the disk would not take. That is no failure:
 // the action is in force.
-func (c *control) report(effect gate.Effect, format string, args ...any) error {
-	if effect.NotSaved != "" {
-		c.notef("warning: in force but not saved, so a restart would undo it (the gateway keeps trying): %s", effect.NotSaved)
-	}
-	if effect.NotRecorded != "" {
-		c.notef("warning: in force but not in the audit log: %s", effect.NotRecorded)
-	}
-	if effect.NotShared != "" {
-		c.notef("warning: in force here but not shared with the whole fleet yet: %s", effect.NotShared)
-	}
+func (c *control) report(effect gate.Effect, said string) error {
+	c.warn(admin.Shortfalls(effect))
 	if c.json {
 		return printJSON(c.OutOrStdout(), effect)
 	}
-	_, err := fmt.Fprintf(c.OutOrStdout(), format+"\n", args...)
+	_, err := fmt.Fprintln(c.OutOrStdout(), said)
 	return err
+}
+
+// act carries out a kill, a halt, a resume or a revocation, and reports it.
+func (c *control) act(request admin.Request) error {
+	answer, err := c.do(request)
+	if err != nil {
+		return err
+	}
+	if request.Action == admin.Resume {
+		for _, halt := range answer.Halts {
+			c.notef("still halted: %s", admin.DescribeHalt(halt))
+		}
+	}
+	return c.report(answer.Effect, admin.DescribeEffect(request, answer.Effect))
 }
 
 func statusCommand() *cobra.Command {
@@ -154,26 +160,19 @@ func killCommand() *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 	})
 	c.RunE = func(_ *cobra.Command, args []string) error {
-		answer, err := c.do(admin.Request{Action: admin.Kill, Name: args[0]})
-		if err != nil {
-			return err
-		}
-		return c.report(answer.Effect, "Ended session %s. Calls cancelled: %d.", args[0], answer.Effect.Running)
+		return c.act(admin.Request{Action: admin.Kill, Name: args[0]})
 	}
 	return c.Command
 }
 
-// agentFlag adds --agent. Its function returns the name, and whom that means in words.
-func (c *control) agentFlag(usage string) func() (name, whom string, err error) {
+// agentFlag adds --agent. Its function returns the name, which is empty for all.
+func (c *control) agentFlag(usage string) func() (name string, err error) {
 	agent := c.Flags().String("agent", "", usage)
-	return func() (string, string, error) {
-		switch {
-		case *agent != "":
-			return *agent, fmt.Sprintf("agent %q", *agent), nil
-		case c.Flags().Changed("agent"): // as from an unset shell variable
-			return "", "", usageError{errors.New("--agent is empty; leave it out to mean the whole gateway")}
+	return func() (string, error) {
+		if *agent == "" && c.Flags().Changed("agent") { // as from an unset shell variable
+			return "", usagef("--agent is empty; leave it out to mean the whole gateway")
 		}
-		return "", "the gateway", nil
+		return *agent, nil
 	}
 }
 
@@ -189,15 +188,11 @@ func haltCommand() *cobra.Command {
 	agent := c.agentFlag("halt only the agent with this `NAME`")
 	reason := c.Flags().String("reason", "", "`TEXT` for the audit log and status; agents do not see it")
 	c.RunE = func(*cobra.Command, []string) error {
-		name, whom, err := agent()
+		name, err := agent()
 		if err != nil {
 			return err
 		}
-		answer, err := c.do(admin.Request{Action: admin.Halt, Name: name, Reason: *reason})
-		if err != nil {
-			return err
-		}
-		return c.report(answer.Effect, "Halted %s. Open sessions: %d. Calls cancelled: %d.", whom, answer.Effect.Sessions, answer.Effect.Running)
+		return c.act(admin.Request{Action: admin.Halt, Name: name, Reason: *reason})
 	}
 	return c.Command
 }
@@ -211,19 +206,13 @@ func resumeCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 	})
 	agent := c.agentFlag("lift the halt of the agent with this `NAME`")
+	reason := c.Flags().String("reason", "", "`TEXT` for the audit log")
 	c.RunE = func(*cobra.Command, []string) error {
-		name, whom, err := agent()
+		name, err := agent()
 		if err != nil {
 			return err
 		}
-		answer, err := c.do(admin.Request{Action: admin.Resume, Name: name})
-		if err != nil {
-			return err
-		}
-		for _, halt := range answer.Halts {
-			c.notef("still halted: %s", admin.DescribeHalt(halt))
-		}
-		return c.report(answer.Effect, "Resumed %s.", whom)
+		return c.act(admin.Request{Action: admin.Resume, Name: name, Reason: *reason})
 	}
 	return c.Command
 }

@@ -38,7 +38,7 @@ func scorecardCommand() *cobra.Command {
 		case !(*failUnder >= 0 && *failUnder <= 4): // also NaN, which no total is below
 			return usagef("--fail-under is a total from 0 to 4, such as 3.1")
 		case flags.Changed("since"):
-			if from, err = parseTime(*since, time.Now(), false); err != nil {
+			if from, err = export.ParseTime(*since, time.Now(), false); err != nil {
 				return usagef("--since: %w", err)
 			} else if from.After(time.Now()) {
 				return usagef("--since %s is in the future", *since)

@@ -21,6 +21,8 @@ type Filter struct {
 	Verdict                string
 	Calls, Rules, Outcomes []string
 	MinDuration            time.Duration
+	// Text is looked for in the SQL, in any case.
+	Text string
 	// Prepares adds the statements that were prepared without an error. They are not calls.
 	Prepares bool
 }
@@ -35,7 +37,7 @@ func (f *Filter) selects(when time.Time, actor *logfile.Actor) bool {
 
 // CallsOnly reports whether the filter asks for something that no event has.
 func (f *Filter) CallsOnly() bool {
-	return len(f.Tables)+len(f.Columns)+len(f.Calls)+len(f.Rules)+len(f.Outcomes) > 0 || f.Verdict != "" || f.MinDuration > 0
+	return len(f.Tables)+len(f.Columns)+len(f.Calls)+len(f.Rules)+len(f.Outcomes) > 0 || f.Verdict != "" || f.MinDuration > 0 || f.Text != ""
 }
 
 // Narrow reports whether the filter asks for more than a period.
@@ -49,6 +51,7 @@ func (f *Filter) selectsEvent(event *Event) bool {
 
 func (f *Filter) selectsIntent(call *Call) bool {
 	return f.selects(call.Time, &call.Actor) && among(f.Calls, call.Call) &&
+		(f.Text == "" || strings.Contains(strings.ToLower(call.SQL), strings.ToLower(f.Text))) &&
 		(len(f.Tables) == 0 || slices.ContainsFunc(call.Tables, f.selectsTable) || slices.ContainsFunc(call.Behind, f.selectsTable)) &&
 		(len(f.Columns) == 0 || slices.ContainsFunc(call.Columns, func(stored string) bool { return MatchesColumn(f.Columns, stored) }))
 }
@@ -109,6 +112,9 @@ func (f *Filter) String() string {
 	}
 	if f.Verdict != "" {
 		parts = append(parts, "verdict "+f.Verdict)
+	}
+	if f.Text != "" {
+		parts = append(parts, fmt.Sprintf("with the text %q", f.Text))
 	}
 	if f.MinDuration > 0 {
 		parts = append(parts, "at least "+f.MinDuration.String()+" long")

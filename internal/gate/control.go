@@ -82,7 +82,7 @@ func (g *Gate) Halt(operator, agent, reason string) (Effect, error) {
 }
 
 // Resume lifts the halt that Halt made with the same name, and no other.
-func (g *Gate) Resume(operator, agent string) (Effect, error) {
+func (g *Gate) Resume(operator, agent, reason string) (Effect, error) {
 	if err := g.consult(); err != nil {
 		return Effect{}, fmt.Errorf("nothing was resumed: %w", err)
 	}
@@ -96,7 +96,7 @@ func (g *Gate) Resume(operator, agent string) (Effect, error) {
 			return Effect{}, fmt.Errorf("only single agents are halted, and each is resumed by name, as in `selectgate resume --agent %s`", halts[0].Agent)
 		}
 	}
-	if err := g.Record(operator, audit.Event{Type: "resume", Actor: audit.Actor{Agent: agent}}); err != nil {
+	if err := g.Record(operator, audit.Event{Type: "resume", Actor: audit.Actor{Agent: agent}, Details: details("reason", reason)}); err != nil {
 		return Effect{}, fmt.Errorf("nothing was resumed, as it cannot be recorded: %w", err)
 	}
 	if g.fleet == nil {

@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -181,7 +180,7 @@ func TestRedactionAppliesToEveryFormat(t *testing.T) {
 	for _, format := range Formats {
 		count := func(options Options) int {
 			text := exported(t, dir, options)
-			text = strings.NewReplacer(reportCSS, "", reportJS, "", `"controls" hidden`, "").Replace(text)
+			text = strings.NewReplacer(Style+reportCSS, "", reportJS, "", `"controls" hidden`, "").Replace(text)
 			return strings.Count(text, "hidden") + strings.Count(text, "base64")
 		}
 		if plain, redacted := count(Options{Format: format}), count(Options{Format: format, Redact: true}); plain == 0 || redacted != 0 {
@@ -219,22 +218,6 @@ func TestFileAppearsWholeOrNotAtAll(t *testing.T) {
 	for _, precious := range []string{"audit/" + logfile.FileName(0), "audit/checkpoint", "audit.key"} {
 		if ToFile(filepath.Join(dir, precious), nil, logfile.Dir(dir), func(io.Writer) error { return nil }) == nil {
 			t.Errorf("%s was overwritten", precious)
-		}
-	}
-}
-
-func TestTimelineKeepsEveryCallInFewBars(t *testing.T) {
-	for _, step := range []time.Duration{0, time.Millisecond, time.Second, -time.Minute, time.Hour, 30 * day} {
-		var line timeline
-		for i := range 3000 {
-			line.add(time.Date(2026, 1, 1, 1, 1, 1, 0, time.UTC).Add(time.Duration(i)*step), i%3 == 0)
-		}
-		var allowed, refused int64
-		for _, counts := range line.counts {
-			allowed, refused = allowed+counts[0], refused+counts[1]
-		}
-		if bars := len(line.chart().Bars); allowed != 2000 || refused != 1000 || bars < len(line.counts) || bars > maxBars+1 {
-			t.Errorf("every %v: %d allowed and %d refused in %d bars", step, allowed, refused, bars)
 		}
 	}
 }

@@ -147,7 +147,7 @@ type report struct {
 	redact                                bool
 	total                                 group
 	probes                                int64 // the calls of conform, which are in nothing else
-	timeline                              timeline
+	timeline                              Timeline
 	agents, tables, columns, rules, kinds groups
 	history                               history
 	sensitive                             sensitivity
@@ -184,7 +184,7 @@ func (r *report) addCall(call *evidence.Call) {
 func (r *report) count(call *evidence.Call) {
 	refused := call.Verdict == evidence.Refused
 	r.total.add(call)
-	r.timeline.add(call.Time, refused)
+	r.timeline.Add(call)
 	r.agents.of(groupKey{Name: call.Agent, Within: call.Principal}).add(call)
 	if call.Rule != "" {
 		r.rules.of(groupKey{Name: call.Rule, Within: meanings[call.Rule]}).add(call)
@@ -279,7 +279,7 @@ type page struct {
 	SignedRecords, Unsigned, Allowed      int64
 	Total                                 group
 	Probes                                int64
-	Chart                                 chart
+	Chart                                 Chart
 	Agents, Tables, Columns, Rules, Kinds []*group
 	Steps                                 []step
 	MoreSteps                             bool
@@ -312,32 +312,23 @@ func (r *report) write(out io.Writer, log logfile.Summary, now time.Time) error 
 		sum := sha256.Sum256([]byte(text))
 		return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
 	}
-	layout, err := template.New("report").Funcs(template.FuncMap{
-		"text":   func(text string) string { return visible(text, true) },
-		"count":  Thousands,
-		"plural": Plural,
-		"size":   size,
-		"when":   func(t time.Time) string { return t.UTC().Format(time.DateTime) },
-		"join":   func(names []string) string { return Printable(strings.Join(names, ", ")) },
-		"params": func(params []logfile.Param) string { return Printable(string(appendParams(nil, params))) },
-		"sql":    func(call evidence.Call) string { return visible(statement(&call, maxListedText), true) },
+	layout, err := Layout("report").Funcs(template.FuncMap{
+		"sql": func(call evidence.Call) string { return visible(statement(&call, maxListedText), true) },
 		"tables": func(call evidence.Call) string {
 			return visible(strings.Join(slices.Concat(call.Tables, call.Behind), "\n"), true)
 		},
-		"short": func(text string) string { return visible(cut(text, maxListedText), true) },
-		"point": func(at float64) string { return fmt.Sprintf("%.1f", at) },
 	}).Parse(reportHTML)
 	if err != nil {
 		return err
 	}
 	return layout.Execute(out, page{
 		// Should escaping ever fail, the browser still runs no other script and loads nothing.
-		Policy: "default-src 'none'; base-uri 'none'; form-action 'none'; style-src " + hash(reportCSS) + "; script-src " + hash(reportJS),
-		Style:  template.CSS(reportCSS), Script: template.JS(reportJS), //nolint:gosec // embedded constants
+		Policy: "default-src 'none'; base-uri 'none'; form-action 'none'; style-src " + hash(Style+reportCSS) + "; script-src " + hash(reportJS),
+		Style:  template.CSS(Style + reportCSS), Script: template.JS(reportJS), //nolint:gosec // embedded constants
 		Made: now, From: cmp.Or(r.filter.Since, r.timeline.first), To: cmp.Or(r.filter.Until, now),
 		Selection: others.String(), Redacted: r.redact, Probes: r.probes,
 		Log: log, SignedRecords: log.Signed - log.First, Unsigned: log.End - log.Signed, Total: r.total, Allowed: r.total.Calls - r.total.Refused,
-		Chart:  r.timeline.chart(),
+		Chart:  r.timeline.Calls(),
 		Agents: r.agents.sorted(), Tables: r.tables.sorted(), Columns: r.columns.sorted(), Rules: r.rules.sorted(), Kinds: r.kinds.sorted(),
 		Steps: r.history.tell(r.filter.Narrow(), agents), MoreSteps: r.history.steps.added > maxEvents,
 		Events: r.events.items, MoreEvents: r.events.added > maxEvents,

@@ -92,7 +92,7 @@ func perform(g *gate.Gate, reload Reloader, operator string, request Request) (a
 		answer.Effect, err = g.Halt(operator, request.Name, request.Reason)
 		answer.Halts = g.Halts()
 	case Resume:
-		answer.Effect, err = g.Resume(operator, request.Name)
+		answer.Effect, err = g.Resume(operator, request.Name, request.Reason)
 		answer.Halts = g.Halts()
 	case Revoke:
 		answer.Effect, err = g.Revoke(operator, request.Name, request.Reason)

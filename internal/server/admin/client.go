@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/selectgate/selectgate/audit"
+	"github.com/selectgate/selectgate/internal/evidence/export"
 )
 
 // ErrNotRunning means that no gateway is listening in the state folder.
@@ -27,6 +28,17 @@ const (
 func Record(ctx context.Context, stateDir string, event audit.Event) error {
 	_, err := Send(ctx, stateDir, Request{Action: record, Event: &event})
 	return err
+}
+
+// RecordExport has the running gateway note an export. If that fails, it returns what to tell the operator.
+func RecordExport(ctx context.Context, stateDir string, job *export.Job, output string) (unrecorded string) {
+	switch err := Record(ctx, stateDir, audit.Event{Type: "export", Details: job.Details(output)}); {
+	case errors.Is(err, ErrNotRunning):
+		return "The gateway is not running here, so this export is not recorded in the log."
+	case err != nil:
+		return fmt.Sprintf("This export is not recorded in the log: %v", err)
+	}
+	return ""
 }
 
 // Send gives a request to the running gateway, or returns ErrNotRunning.

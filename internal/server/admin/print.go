@@ -59,6 +59,38 @@ func DescribeHalt(halt gate.Halt) string {
 	return Printable(text)
 }
 
+// DescribeEffect says what a Kill, a Halt, a Resume or a Revoke has done.
+func DescribeEffect(request Request, effect gate.Effect) string {
+	whom := "the gateway"
+	if request.Name != "" {
+		whom = fmt.Sprintf("agent %q", request.Name)
+	}
+	switch request.Action {
+	case Kill:
+		return fmt.Sprintf("Ended session %s. Calls cancelled: %d.", request.Name, effect.Running)
+	case Halt:
+		return fmt.Sprintf("Halted %s. Open sessions: %d. Calls cancelled: %d.", whom, effect.Sessions, effect.Running)
+	case Resume:
+		return fmt.Sprintf("Resumed %s.", whom)
+	default:
+		return fmt.Sprintf("Revoked %q. Sessions ended: %d.", request.Name, effect.Sessions)
+	}
+}
+
+// Shortfalls says where an action that is in force has not reached.
+func Shortfalls(effect gate.Effect) (warnings []string) {
+	if effect.NotSaved != "" {
+		warnings = append(warnings, "in force but not saved, so a restart would undo it (the gateway keeps trying): "+effect.NotSaved)
+	}
+	if effect.NotRecorded != "" {
+		warnings = append(warnings, "in force but not in the audit log: "+effect.NotRecorded)
+	}
+	if effect.NotShared != "" {
+		warnings = append(warnings, "in force here but not shared with the whole fleet yet: "+effect.NotShared)
+	}
+	return warnings
+}
+
 // PrintStatus writes a status for a terminal.
 func PrintStatus(w io.Writer, status gate.Status) error {
 	lines := []string{"Policy " + status.Policy}

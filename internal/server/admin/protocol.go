@@ -28,7 +28,7 @@ const (
 	Sessions Action = "sessions"
 	Kill     Action = "kill"   // Name: a session
 	Halt     Action = "halt"   // Name: an agent, or empty for all; Reason
-	Resume   Action = "resume" // Name: an agent, or empty
+	Resume   Action = "resume" // Name: an agent, or empty; Reason
 	Check    Action = "check"  // Name: an agent; SQL, Database, Dialect, Values
 	Reload   Action = "reload"
 	Agents   Action = "agents"

@@ -1,4 +1,4 @@
-package main
+package export
 
 import (
 	"slices"
@@ -32,12 +32,12 @@ func TestTimesAsPeopleWriteThem(t *testing.T) {
 		"1d12h": "2026-04-09T00:00:00Z", "2 days": "2026-04-08T12:00:00Z", "3M": "",
 		"": "", "24": "", "0": "", "-1h": "", "yesterday": "", "2026-02-30": "", "03/04/2026": "",
 	} {
-		got, err := parseTime(text, now, true)
+		got, err := ParseTime(text, now, true)
 		if (err != nil) != (want == "") || err == nil && got.Format(time.RFC3339) != want {
 			t.Errorf("%q gave %v, %v; want %q", text, got, err, want)
 		}
 	}
-	if got, _ := parseTime("2026-03-31", now, false); got.Format(time.RFC3339) != "2026-03-31T00:00:00Z" {
+	if got, _ := ParseTime("2026-03-31", now, false); got.Format(time.RFC3339) != "2026-03-31T00:00:00Z" {
 		t.Errorf("a date begins a period at %v", got)
 	}
 }
