@@ -47,8 +47,8 @@ func TestLostFileIsNoticedRecordedAndNamed(t *testing.T) {
 					log := open(t, dir, audit.Options{})
 					call(log, "earlier")
 					check(t, log.Close())
-					var warnings []string
-					log = open(t, dir, audit.Options{Warn: func(message string) { warnings = append(warnings, message) }})
+					warnings := make(chan string, 10)
+					log = open(t, dir, audit.Options{Warn: func(message string) { warnings <- message }})
 					running := must(log.Intend(audit.Intent{SQL: "lost"}))
 					pass(2 * time.Second)
 					before, taken := must(evidence.Verify(dir)), files(dir)[1]
@@ -61,7 +61,7 @@ func TestLostFileIsNoticedRecordedAndNamed(t *testing.T) {
 						t.Error("a call got a receipt for a record that is in no file")
 					}
 					if log.Err() == nil || len(warnings) != 1 {
-						t.Fatalf("Err is %v, with the warnings %q", log.Err(), warnings)
+						t.Fatalf("Err is %v, with %d warnings", log.Err(), len(warnings))
 					}
 					pass(900 * time.Millisecond)
 					call(log, "after")
