@@ -22,7 +22,6 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/mysql"
-	"github.com/selectgate/selectgate/internal/upstream"
 	"github.com/selectgate/selectgate/internal/upstream/verdicts"
 )
 
@@ -32,8 +31,6 @@ const (
 	readTimeout = 30 * time.Second
 	// maxRounds bounds how often one call finds that it needs further facts.
 	maxRounds = 32
-	// Texts from largeText bytes on are not cached.
-	largeText = 64 << 10
 )
 
 var errClosed = errors.New("the catalog is closed")
@@ -96,7 +93,7 @@ func (c *Catalog) Classify(ctx context.Context, sql string, session mysql.Sessio
 		if err != nil {
 			return nil, fmt.Errorf("reading the catalog: %w", err)
 		}
-		verdict, grounds, err := c.judge(ctx, s, q)
+		verdict, grounds, err := s.judge(ctx, q)
 		if err != nil {
 			return nil, err
 		}
@@ -116,27 +113,17 @@ func (c *Catalog) Classify(ctx context.Context, sql string, session mysql.Sessio
 }
 
 // judge returns a verdict with the facts that it rests on. Those that were missing have a nil fact.
-func (c *Catalog) judge(ctx context.Context, s *server, q question) (*classify.Verdict, []ground, error) {
-	large := len(q.SQL) >= largeText
-	if !large {
-		if verdict, grounds := s.verdicts.Get(q); verdict != nil && !slices.ContainsFunc(grounds, ground.isGone) {
-			return verdict, grounds, nil
+func (s *server) judge(ctx context.Context, q question) (*classify.Verdict, []ground, error) {
+	holds := func(grounds []ground) bool { return !slices.ContainsFunc(grounds, ground.isGone) }
+	return s.verdicts.Judge(ctx, q, holds, func() (*classify.Verdict, iter.Seq[int], []ground) {
+		var grounds []ground
+		verdict, unread := mysql.Judge(q.SQL, q.Session, q.Policy, s.view(q.Policy, &grounds))
+		for i, g := range grounds {
+			// A name that is allowed although it was not found may be new.
+			grounds[i].mayBeNew = verdict.Refusal == nil && g.fact != nil && g.fact.empty && slices.Contains(verdict.Tables, g.table)
 		}
-	}
-	var grounds []ground
-	var verdict *classify.Verdict
-	var unread iter.Seq[int]
-	if err := upstream.Parse(ctx, len(q.SQL), func() { verdict, unread = mysql.Judge(q.SQL, q.Session, q.Policy, s.view(q.Policy, &grounds)) }); err != nil {
-		return nil, nil, err
-	}
-	for i, g := range grounds {
-		// A name that is allowed although it was not found may be new.
-		grounds[i].mayBeNew = verdict.Refusal == nil && g.fact != nil && g.fact.empty && slices.Contains(verdict.Tables, g.table)
-	}
-	if !large && !slices.ContainsFunc(grounds, ground.isGone) {
-		s.verdicts.Put(q, verdict, unread, grounds)
-	}
-	return verdict, grounds, nil
+		return verdict, unread, grounds
+	})
 }
 
 // server returns what is known of the server, from a reading that began no earlier than a given moment.

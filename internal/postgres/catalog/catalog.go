@@ -14,6 +14,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -118,21 +119,24 @@ func (c *Catalog) classify(ctx context.Context, q question) (*classify.Verdict, 
 		if err != nil {
 			return nil, err
 		}
-		verdict, grounds, gaps := s.judge(q)
+		verdict, g, err := s.verdicts.Judge(ctx, q, grounds.hold, func() (*classify.Verdict, iter.Seq[int], grounds) { return s.judge(q) })
+		if err != nil {
+			return nil, err
+		}
 		var unread []classify.Table
-		for _, f := range grounds {
+		for _, f := range g.facts {
 			if f.use(called); f.read.Load() < called-int64(f.lasts) {
 				unread = append(unread, f.name)
 			}
 		}
 		// What was not found may have been made just before the call.
-		for _, name := range namesOf(gaps) {
+		for _, name := range namesOf(g.gaps) {
 			if f := s.known[name]; f == nil || f.read.Load() < called {
 				unread = append(unread, name)
 			}
 		}
 		switch {
-		case gaps.Functions && s.checked.Load() < called:
+		case g.gaps.Functions && s.checked.Load() < called:
 			earliest = called
 		case len(unread) == 0:
 			return verdict, nil
@@ -144,11 +148,15 @@ func (c *Catalog) classify(ctx context.Context, q question) (*classify.Verdict, 
 	return nil, errors.New("it keeps changing")
 }
 
-// judge returns a verdict, the facts that it rests on, and what it lacked.
-func (s *snapshot) judge(q question) (*classify.Verdict, []*fact, postgres.Gaps) {
-	if verdict, grounds := s.verdicts.Get(q); verdict != nil && !slices.ContainsFunc(grounds, (*fact).isGone) {
-		return verdict, grounds, postgres.Gaps{}
-	}
+// grounds are the facts that a verdict rests on, and what it lacked.
+type grounds struct {
+	facts []*fact
+	gaps  postgres.Gaps
+}
+
+func (g grounds) hold() bool { return g.gaps.None() && !slices.ContainsFunc(g.facts, (*fact).isGone) }
+
+func (s *snapshot) judge(q question) (*classify.Verdict, iter.Seq[int], grounds) {
 	verdict, gaps, unread := postgres.Judge(q.SQL, q.Session, q.Policy, s.facts)
 	names := gaps.Used
 	if gaps.UsedListing {
@@ -157,16 +165,14 @@ func (s *snapshot) judge(q question) (*classify.Verdict, []*fact, postgres.Gaps)
 	if verdict.Refusal != nil && verdict.Refusal.Rule == classify.RuleTable {
 		names = append(names, sampleKey)
 	}
-	var grounds []*fact
+	gaps.Used = nil // so that the cache does not keep them twice
+	g := grounds{gaps: gaps}
 	for _, name := range names {
 		if f := s.known[name]; f != nil {
-			grounds = append(grounds, f)
+			g.facts = append(g.facts, f)
 		}
 	}
-	if gaps.None() {
-		s.verdicts.Put(q, verdict, unread, grounds)
-	}
-	return verdict, grounds, gaps
+	return verdict, unread, g
 }
 
 func namesOf(gaps postgres.Gaps) []classify.Table {

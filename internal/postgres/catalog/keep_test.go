@@ -45,13 +45,13 @@ func TestCallAfterAPauseReadsNothing(t *testing.T) {
 			paused := c.now()
 			dbtest.Eventually(t, "the facts to be renewed in the background", func() bool {
 				s := c.current.Load()
-				_, grounds, _ := s.judge(question{SQL: "TABLE v", Session: usual, Policy: policy})
-				for _, f := range grounds {
+				_, _, g := s.judge(question{SQL: "TABLE v", Session: usual, Policy: policy})
+				for _, f := range g.facts {
 					if f.read.Load() < paused {
 						return false
 					}
 				}
-				return len(grounds) > 0 && s.checked.Load() > paused
+				return len(g.facts) > 0 && s.checked.Load() > paused
 			})
 			if verdict := verdictOn(t, c, "TABLE v", usual, policy); (verdict.Refusal != nil) != (name == "busy") {
 				t.Errorf("got %v", verdict.Refusal)

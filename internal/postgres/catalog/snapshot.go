@@ -37,7 +37,7 @@ type era struct {
 	checked atomic.Int64
 	commits atomic.Pointer[string]
 	// Each verdict is kept with the facts that it rests on.
-	verdicts *verdicts.Cache[postgres.Session, []*fact]
+	verdicts *verdicts.Cache[postgres.Session, grounds]
 }
 
 // A fact is what a name was found to mean, which may be nothing.
@@ -105,7 +105,7 @@ func (c *Catalog) checked(ctx context.Context, earliest moment) (s *snapshot, er
 
 // begin returns the first snapshot of a new era.
 func (c *Catalog) begin(ctx context.Context, before *snapshot, state state) (_ *snapshot, err error) {
-	e := &era{state: state, verdicts: verdicts.New[postgres.Session, []*fact](sessionBytes)}
+	e := &era{state: state, verdicts: verdicts.New[postgres.Session, grounds](sessionBytes)}
 	if before != nil && before.state.Stamp == state.Stamp {
 		e.routines = before.routines
 	} else if e.routines, err = c.quick.routines(ctx); err != nil {

@@ -6,10 +6,12 @@
 package verdicts
 
 import (
+	"context"
 	"iter"
 	"sync"
 
 	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/internal/upstream"
 )
 
 // generationBytes bounds each of a cache's two generations.
@@ -53,9 +55,25 @@ func New[S comparable, N any](sessionBytes func(S) int) *Cache[S, N] {
 	return &Cache[S, N]{sessionBytes: sessionBytes, young: map[key[S]]entry[N]{}}
 }
 
-// Get returns the verdict that the classifier would give, which must not be changed, or nil.
-func (c *Cache[S, N]) Get(q Question[S]) (*classify.Verdict, N) {
-	found := c.get(key[S]{q.SQL, false, q.Session, q.Policy})
+// Judge returns the verdict on q, which must not be changed, with its note. A verdict is kept, and served
+// again, only while its note holds. Otherwise judge runs the classifier, when the gate gives it a turn.
+func (c *Cache[S, N]) Judge(ctx context.Context, q Question[S], holds func(N) bool,
+	judge func() (*classify.Verdict, iter.Seq[int], N)) (*classify.Verdict, N, error) {
+	if verdict, note := c.get(q); verdict != nil && holds(note) {
+		return verdict, note, nil
+	}
+	var made entry[N]
+	var unread iter.Seq[int]
+	err := upstream.Parse(ctx, len(q.SQL), func() { made.verdict, unread, made.note = judge() })
+	if err == nil && holds(made.note) {
+		c.put(q, made.verdict, unread, made.note)
+	}
+	return made.verdict, made.note, err
+}
+
+// get returns the verdict that the classifier would give, which must not be changed, or nil.
+func (c *Cache[S, N]) get(q Question[S]) (*classify.Verdict, N) {
+	found := c.find(key[S]{q.SQL, false, q.Session, q.Policy})
 	if found.verdict != nil {
 		return found.verdict, found.note
 	}
@@ -63,22 +81,22 @@ func (c *Cache[S, N]) Get(q Question[S]) (*classify.Verdict, N) {
 	if !ok {
 		return nil, found.note
 	}
-	if found = c.get(key[S]{shape, true, q.Session, q.Policy}); found.verdict == nil {
+	if found = c.find(key[S]{shape, true, q.Session, q.Policy}); found.verdict == nil {
 		return nil, found.note
 	}
 	return restate(found.verdict, q.SQL), found.note
 }
 
-// Put keeps a verdict. unread is what the classifier's Judge returned with it.
-func (c *Cache[S, N]) Put(q Question[S], verdict *classify.Verdict, unread iter.Seq[int], note N) {
+// put keeps a verdict. unread is what the classifier's Judge returned with it.
+func (c *Cache[S, N]) put(q Question[S], verdict *classify.Verdict, unread iter.Seq[int], note N) {
 	k := key[S]{q.SQL, false, q.Session, q.Policy}
 	if shape, ok := shapeOf(q.SQL); ok && holdsForShape(verdict, q.SQL, unread) {
 		k.text, k.shaped = shape, true
 	}
-	c.put(k, entry[N]{verdict, note, weigh(q.SQL, verdict) + c.sessionBytes(q.Session)})
+	c.store(k, entry[N]{verdict, note, weigh(q.SQL, verdict) + c.sessionBytes(q.Session)})
 }
 
-func (c *Cache[S, N]) get(k key[S]) entry[N] {
+func (c *Cache[S, N]) find(k key[S]) entry[N] {
 	c.mu.RLock()
 	found, young := c.young[k]
 	if !young {
@@ -86,12 +104,12 @@ func (c *Cache[S, N]) get(k key[S]) entry[N] {
 	}
 	c.mu.RUnlock()
 	if !young && found.verdict != nil {
-		c.put(k, found)
+		c.store(k, found)
 	}
 	return found
 }
 
-func (c *Cache[S, N]) put(k key[S], e entry[N]) {
+func (c *Cache[S, N]) store(k key[S], e entry[N]) {
 	if e.bytes > generationBytes {
 		return
 	}

@@ -128,9 +128,9 @@ func newCache[S comparable]() *Cache[S, int] { return New[S, int](func(S) int { 
 func (d dialect[S]) ask(t *testing.T, c *Cache[S, int], q Question[S]) (hit bool) {
 	t.Helper()
 	want, unread := d.judge(q)
-	got, tables := c.Get(q)
+	got, tables := c.get(q)
 	if got == nil {
-		c.Put(q, want, unread, len(want.Tables))
+		c.put(q, want, unread, len(want.Tables))
 	} else if !reflect.DeepEqual(got, want) || tables != len(want.Tables) {
 		t.Fatalf("%q under %+v, %+v:\n  cached %+v\nuncached %+v", q.SQL, q.Session, q.Policy, got, want)
 	}
@@ -213,7 +213,7 @@ func (d dialect[S]) testHits(t *testing.T) {
 		if !d.ask(t, c, q) || len(c.young) != 1 {
 			t.Errorf("%q was not served by the verdict on %q", q.SQL, sql)
 		}
-		if allocations := testing.AllocsPerRun(10, func() { c.Get(q) }); allocations > 2 {
+		if allocations := testing.AllocsPerRun(10, func() { c.get(q) }); allocations > 2 {
 			t.Errorf("%q: %v allocations", q.SQL, allocations)
 		}
 	}
@@ -260,11 +260,11 @@ func FuzzMySQLCache(f *testing.F) { mysqlDialect.fuzz(f) }
 func TestCacheIsBoundedAndKeepsWhatIsUsed(t *testing.T) {
 	for _, padding := range []int{0, 100 << 10} {
 		c, hot, verdict := newCache[int](), Question[int]{SQL: "hot"}, &classify.Verdict{}
-		c.Put(hot, verdict, nil, 0)
+		c.put(hot, verdict, nil, 0)
 		size := weigh(strings.Repeat(" ", padding), verdict)
 		for i := range 5 * generationBytes / size {
-			c.Put(Question[int]{SQL: fmt.Sprint(i, strings.Repeat(" ", padding))}, verdict, nil, 0)
-			if found, _ := c.Get(hot); found != verdict {
+			c.put(Question[int]{SQL: fmt.Sprint(i, strings.Repeat(" ", padding))}, verdict, nil, 0)
+			if found, _ := c.get(hot); found != verdict {
 				t.Fatalf("the entry in use was dropped after %d others", i)
 			}
 		}
