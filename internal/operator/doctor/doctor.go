@@ -107,7 +107,7 @@ func Run(ctx context.Context, cfg *config.Config, only *config.Agent) Report {
 	report = slices.Concat(report, checkKey(cfg.StateDir), Report{checkStateFiles(cfg)}, checkShipping(cfg, time.Now()))
 	checking.Wait()
 	for i, name := range agents {
-		report = append(append(report, examineAgent(cfg.Agents[name], inForce)...), entries[i])
+		report = append(append(report, examineAgent(cfg.Agents[name], inForce)...), entries[i], checkColumns(cfg.Agents[name]))
 	}
 	examining.Wait()
 	return append(slices.Concat(parts...), report...)

@@ -152,7 +152,7 @@ func recordEvent(g *gate.Gate, operator string, request Request) error {
 	case event == nil:
 		return errors.New("the request holds no event")
 	case request.Action == noteAdd && event.Type == "agent_add", request.Action == noteRemove && event.Type == "agent_remove":
-	case request.Action == record && (event.Type == "export" || event.Type == "scorecard"):
+	case request.Action == record && (event.Type == "export" || event.Type == "scorecard" || event.Type == "policy_scan"):
 	default:
 		return fmt.Errorf("an event of type %q cannot be recorded from outside the gateway", event.Type)
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/selectgate/selectgate/audit"
+	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/evidence/export"
 )
 
@@ -39,6 +40,12 @@ func RecordExport(ctx context.Context, stateDir string, job *export.Job, output 
 		return fmt.Sprintf("This export is not recorded in the log: %v", err)
 	}
 	return ""
+}
+
+// RecordAnyway is Record for an event of type "policy_scan". With no gateway running, it writes to the log itself.
+func RecordAnyway(ctx context.Context, cfg *config.Config, event audit.Event) error {
+	_, err := Do(ctx, cfg.StateDir, func() (*config.Config, error) { return cfg, nil }, Request{Action: record, Event: &event})
+	return err
 }
 
 // Send gives a request to the running gateway, or returns ErrNotRunning.

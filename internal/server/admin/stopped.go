@@ -39,7 +39,7 @@ func Do(ctx context.Context, stateDir string, load func() (*config.Config, error
 
 func doStopped(stateDir string, load func() (*config.Config, error), request Request, notRunning error) (*Answer, error) {
 	switch request.Action {
-	case Halt, Resume, Agents, Issue, Revoke, RotateKey, noteAdd, noteRemove:
+	case Halt, Resume, Agents, Issue, Revoke, RotateKey, noteAdd, noteRemove, record:
 	default:
 		return nil, notRunning
 	}

@@ -31,6 +31,11 @@ type Database interface {
 	// Prepare has the server resolve statements that Judge has allowed, and runs none. It returns the
 	// first that the server finds fault with, and the fault, or else an empty complaint.
 	Prepare(ctx context.Context, statements []string) (at int, complaint string, err error)
+	// List returns the tables and views that are not the server's own. On MySQL, those are the
+	// configured database's and those of others.
+	List(ctx context.Context, others []string) ([]upstream.Listing, error)
+	// Sample is the one question that reads rows.
+	Sample(ctx context.Context, use func(upstream.Sampler) error) error
 	Close()
 }
 
