@@ -51,4 +51,3 @@ func load(t *testing.T, g *testgate.Gateway) *config.Config {
 	check(t, err)
 	return cfg
 }
-

@@ -63,4 +63,3 @@ func scalar(text string) string {
 	quoted, _ := json.Marshal(text) // a string always encodes
 	return string(quoted)
 }
-

@@ -67,7 +67,7 @@ func Scan(ctx context.Context, cfg *config.Config, options ScanOptions) (*ScanRe
 	s.Timeout = cmp.Or(s.Timeout, DefaultScanTimeout)
 	keys, event := slices.Sorted(maps.Keys(cfg.Databases)), audit.Event{Type: "policy_scan"}
 	if s.Agent != nil {
-		keys, event.Agent, s.policy = s.Agent.Databases, s.Agent.Name, withAnyToken(s.Agent.Policy)
+		keys, event.Agent = s.Agent.Databases, s.Agent.Name
 	}
 	event.Details = map[string]string{"databases": strings.Join(keys, ","), "rows": strconv.Itoa(s.Rows)}
 	if s.Rows > 0 || s.Record != nil {
@@ -91,11 +91,19 @@ func Scan(ctx context.Context, cfg *config.Config, options ScanOptions) (*ScanRe
 
 type scan struct {
 	ScanOptions
-	policy *classify.Policy // the agent's, or nil
+	// policy is the agent's on the database that is being scanned, or nil. named is what its queries read.
+	policy *classify.Policy
+	named  *queried
 	report *ScanReport
 }
 
-func (s *scan) database(ctx context.Context, db *liveDatabase, sampler upstream.Sampler) error {
+func (s *scan) database(ctx context.Context, db *liveDatabase, sampler upstream.Sampler) (err error) {
+	if s.Agent != nil {
+		s.policy = withAnyToken(s.Agent.On(db.key).Policy)
+		if s.named, err = throughQueries(ctx, db, db.dialect, s.policy); err != nil {
+			return err
+		}
+	}
 	for i, listing := range db.listings {
 		if s.Progress != nil {
 			s.Progress(db.key, i, len(db.listings))
@@ -133,6 +141,12 @@ func (s *scan) database(ctx context.Context, db *liveDatabase, sampler upstream.
 func (s *scan) exposed(ctx context.Context, db *liveDatabase, listing *upstream.Listing) (columns []upstream.ListedColumn, err error) {
 	if s.policy == nil {
 		return listing.Columns, nil
+	}
+	if s.policy.NoFreeSQL {
+		return slices.DeleteFunc(slices.Clone(listing.Columns), func(listed upstream.ListedColumn) bool {
+			column := classify.Column{Table: listing.Table, Name: listed.Name}
+			return !slices.Contains(s.named.Columns, column) || slices.Contains(s.named.Masked, column)
+		}), nil
 	}
 	// Each is asked for by name, since * leaves out MySQL's invisible columns.
 	for _, column := range listing.Columns {
@@ -215,4 +229,3 @@ func (r *ScanReport) Remarks() (lines []string) {
 	return append(lines, fmt.Sprintf("Found %s that may be personal or secret, among %s in %s. A scan is an aid and no guarantee: review the rest too.",
 		export.Plural(int64(len(r.Findings)), "column"), export.Thousands(int64(r.Columns)), export.Plural(int64(r.Tables), "table")))
 }
-

@@ -184,3 +184,27 @@ func TestScanReadsLittleAndOnlyOnceRecorded(t *testing.T) {
 		}
 	})
 }
+
+func TestWithoutFreeSQLOnlyWhatTheQueriesReadIsOpen(t *testing.T) {
+	dbtest.Each(t, dbtest.All, func(t *testing.T, server *testdb.Server) {
+		schema := create(t, server, "queried", store...)
+		g := testgate.Prepare(t, testgate.Setup{
+			Server: server, Database: "queried", Policy: "queries: [people]\nfree_sql: false\ncolumns: {mask: {customers.phone: last4}}",
+			Tail: "queries: {people: {statement: 'SELECT email, phone FROM customers'}}",
+		})
+		cfg := load(t, g)
+		agent := cfg.Agents[testgate.Agent]
+		if found := scan(t, g, policy.ScanOptions{Rows: 10, Agent: agent}).Findings; len(found) != 1 || found[0].Column != schema+".customers.email" {
+			t.Errorf("found %+v", found)
+		}
+		tables, err := policy.Show(t.Context(), cfg, agent, "queried")
+		check(t, err)
+		var shown strings.Builder
+		check(t, policy.PrintAccess(&shown, tables))
+		for _, want := range []string{"open     " + schema + `.customers  queries "people"`, "open   email\n", "masked phone", "denied name", "closed   " + schema + ".orders"} {
+			if !strings.Contains(shown.String(), want) {
+				t.Errorf("%q is not in:\n%s", want, shown.String())
+			}
+		}
+	})
+}

@@ -38,11 +38,14 @@ type ColumnAccess struct {
 // Show returns what an agent can read of each table in one of its databases, as the gateway's classifier
 // judges a SELECT * of it. The server's own catalogs are left out, unless tables.allow names one.
 func Show(ctx context.Context, cfg *config.Config, agent *config.Agent, database string) ([]TableAccess, error) {
-	target, anyToken := cfg.Databases[database], *agent.Policy
-	anyToken.NullTokens = true
+	target, anyToken := cfg.Databases[database], withAnyToken(agent.On(database).Policy)
 	db := inspect.Open(target)
 	defer db.Close()
 	names, err := db.Names(ctx)
+	if err != nil {
+		return nil, err
+	}
+	named, err := throughQueries(ctx, db, target.Dialect, anyToken)
 	if err != nil {
 		return nil, err
 	}
@@ -58,8 +61,15 @@ func Show(ctx context.Context, cfg *config.Config, agent *config.Agent, database
 		}
 		for _, table := range some {
 			access := TableAccess{Database: database, Table: table.String(), Access: "closed", Reasons: tableReasons(cfg, agent, table)}
-			if inScope(agent.Policy, table) {
-				verdict, err := db.Judge(ctx, "SELECT * FROM "+upstream.Quote(target.Dialect, table.Schema, table.Name), &anyToken)
+			switch {
+			case !inScope(agent.Policy, table):
+			case agent.Policy.NoFreeSQL && named.by[table] == nil:
+				access.Refusal = "free_sql is false, and none of the agent's queries reads it"
+			case agent.Policy.NoFreeSQL:
+				access.Reasons = append(access.Reasons, named.by[table]...)
+				access.fill(agent.Policy, table, columns[table], &named.Verdict)
+			default:
+				verdict, err := db.Judge(ctx, "SELECT * FROM "+upstream.Quote(target.Dialect, table.Schema, table.Name), anyToken)
 				if err != nil {
 					return nil, err
 				}
@@ -84,7 +94,7 @@ func (a *TableAccess) fill(policy *classify.Policy, table classify.Table, column
 		access := ColumnAccess{Column: name, Access: "open", Reasons: columnReasons(policy, column)}
 		if slices.Contains(verdict.Masked, column) {
 			access.Access = "masked"
-		} else if policy.Protects() && !slices.Contains(verdict.Columns, column) {
+		} else if (policy.Protects() || policy.NoFreeSQL) && !slices.Contains(verdict.Columns, column) {
 			access.Access = "denied"
 		}
 		a.Columns = append(a.Columns, access)
