@@ -32,6 +32,8 @@ type Policy struct {
 	AllowTables []Pattern
 	// DenyTables wins over AllowTables.
 	DenyTables []Pattern
+	// TokenTables, if not empty, is a token's own list. A table must match it besides, and it opens nothing.
+	TokenTables []Pattern
 	// AllowFunctions names further functions that may be called, as name or schema.name.
 	AllowFunctions []string
 	// AllowSettings names further settings that may be changed, in lower case.
@@ -70,7 +72,12 @@ const DefaultSessionMemory = 64 << 20
 func (p *Policy) SessionMemory() int64 { return cmp.Or(p.MaxSessionMemory, DefaultSessionMemory) }
 
 // Scoped reports whether the policy narrows the tables, columns or rows that may be read.
-func (p *Policy) Scoped() bool { return len(p.AllowTables)+len(p.DenyTables) > 0 || p.Protects() }
+func (p *Policy) Scoped() bool { return p.ScopesTables() || p.Protects() }
+
+// ScopesTables reports whether the policy narrows the tables that may be read.
+func (p *Policy) ScopesTables() bool {
+	return len(p.AllowTables)+len(p.DenyTables)+len(p.TokenTables) > 0
+}
 
 // Protects reports whether the policy denies a column, masks one or filters rows.
 func (p *Policy) Protects() bool { return len(p.DenyColumns)+len(p.Masks)+len(p.Filters) > 0 }

@@ -7,6 +7,9 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
 	"sync"
 	"time"
 )
@@ -30,6 +33,7 @@ func ConnOf(r *http.Request) *Conn {
 // connection is left idle, and each is under the bounds of a login until the handler calls LoggedIn.
 // The handler must call CheckTLS. Requests are cut short when ctx ends.
 func HTTP(ctx context.Context, handler http.Handler) func(*Conn) {
+	handler = ownOriginOnly(handler)
 	return func(c *Conn) {
 		first := make([]byte, 1)
 		if _, err := io.ReadFull(c.Conn, first); err != nil {
@@ -52,6 +56,25 @@ func HTTP(ctx context.Context, handler http.Handler) func(*Conn) {
 		server.SetKeepAlivesEnabled(false)
 		_ = server.Serve(&oneConn{Conn: c, closed: make(chan struct{})}) // which ends when its listener does
 	}
+}
+
+// ownOriginOnly admits a request that comes from no web page, or from one of this very address.
+// Without TLS only a loopback name proves that, since a page's own name can be made to lead here.
+func ownOriginOnly(handler http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		origin := r.Header.Get("Origin")
+		page, err := url.Parse(origin)
+		if origin != "" && (err != nil || page.Host != r.Host || !ConnOf(r).Secure() && !isLoopback(page.Hostname())) {
+			http.Error(w, "selectgate: a web page of another origin may not call this gateway", http.StatusForbidden)
+			return
+		}
+		handler.ServeHTTP(w, r)
+	})
+}
+
+func isLoopback(host string) bool {
+	address, _ := netip.ParseAddr(host) // a name gives the zero address, which is not loopback
+	return address.IsLoopback() || strings.EqualFold(host, "localhost")
 }
 
 // A replayed connection gives again what has been read of it.

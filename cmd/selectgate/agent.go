@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -151,14 +150,16 @@ func agentTokenCommand() *cobra.Command {
 		Use:   "token NAME",
 		Short: "Make a login that expires, under an agent's policy and budgets",
 		Long: "Make a login that expires. It has the agent's policy, shares its budgets, and puts its own principal in the audit log.\n" +
-			"Its sessions end when it expires or is revoked.",
-		Example: "  selectgate agent token wren --ttl 15m --principal ticket-4711 --json\n  selectgate agent token support --set customer=42",
+			"--query and --table only narrow that policy. Its sessions end when it expires or is revoked.",
+		Example: "  selectgate agent token wren --ttl 15m --principal ticket-4711 --json\n  selectgate agent token support --set customer=42 --query my_orders",
 		Args:    cobra.ExactArgs(1),
 	})
-	grant := login.Grant{TTL: 15 * time.Minute}
+	grant := login.Grant{TTL: login.DefaultTTL}
 	c.Flags().Var((*config.Duration)(&grant.TTL), "ttl", "how long it lasts, from 1s to 30d")
 	c.Flags().StringVar(&grant.Principal, "principal", "", "`WHO` it acts for (default: the agent's principal)")
-	set := c.Flags().StringArray("set", nil, "`KEY=VALUE` for token('KEY') in the agent's row filters and masks; may be repeated")
+	set := c.Flags().StringArray("set", nil, "`KEY=VALUE` for token('KEY') in the agent's row filters, masks and queries; may be repeated")
+	c.Flags().StringArrayVar(&grant.Queries, "query", nil, "`NAME` of a query that it may call; may be repeated. Without --table it then has no free SQL")
+	c.Flags().StringArrayVar(&grant.Tables, "table", nil, "a `PATTERN` for the only tables that it may read; may be repeated")
 	c.RunE = func(_ *cobra.Command, args []string) error {
 		values, err := login.ParseValues(*set)
 		if err != nil {
@@ -167,7 +168,7 @@ func agentTokenCommand() *cobra.Command {
 		if err := grant.Check(); err != nil {
 			return usageError{err}
 		}
-		answer, err := c.do(admin.Request{Action: admin.Issue, Name: args[0], TTL: grant.TTL, Principal: grant.Principal, Values: values})
+		answer, err := c.do(admin.Request{Action: admin.Issue, Name: args[0], TTL: grant.TTL, Principal: grant.Principal, Values: values, Narrowing: grant.Narrowing})
 		if err != nil {
 			return err
 		}

@@ -25,6 +25,7 @@ type Config struct {
 	Databases map[string]dsn.Target
 	Queries   map[string]*classify.Query
 	Agents    map[string]*Agent
+	Issuers   map[string]*Issuer
 	Fleet     Fleet
 	OTLP      OTLP
 	// Proxies is listen.trusted_proxies.
@@ -65,6 +66,8 @@ type Agent struct {
 	Databases []string
 	Policy    *classify.Policy
 	Limits    Limits
+	// Issuers are the keys of Config.Issuers that may ask for its tokens.
+	Issuers []string
 
 	onDatabase map[string]*Agent // see On
 }
@@ -90,4 +93,7 @@ type Limits struct {
 	BytesPerHour      int64
 	TimePerHour       time.Duration
 	LogBytesPerHour   int64
+
+	// PerToken holds what limits.per_token sets of the last group, or is nil. See OfToken.
+	PerToken *Limits
 }

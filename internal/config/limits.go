@@ -1,6 +1,8 @@
 package config
 
 import (
+	"cmp"
+	"maps"
 	"math"
 	"regexp"
 	"strconv"
@@ -31,7 +33,7 @@ func DefaultLimits() Limits {
 
 // limits reads a limits section over l. The last argument of each row is the ceiling.
 func (r *reader) limits(n node, l Limits) Limits {
-	r.section(n, keys{
+	known := keys{
 		"statement_timeout":           bounded(r, &l.StatementTimeout, duration, "1h"),
 		"idle_in_transaction_timeout": bounded(r, &l.IdleInTransactionTimeout, duration, "1h"),
 		"max_transaction_time":        bounded(r, &l.MaxTransactionTime, duration, "24h"),
@@ -41,18 +43,44 @@ func (r *reader) limits(n node, l Limits) Limits {
 		"max_statement_bytes":         bounded(r, &l.MaxStatementBytes, size, "16MiB"),
 		"max_cost":                    bounded(r, &l.MaxCost, cost, "1e300"),
 		"max_session_memory":          bounded(r, &l.MaxSessionMemory, size, "1TiB"),
-		"max_connections":             bounded(r, &l.MaxConnections, count, "10000"),
-		"max_running":                 bounded(r, &l.MaxRunning, count, "10000"),
-		"calls_per_minute":            bounded(r, &l.CallsPerMinute, count, "10000000"),
-		"refusals_per_minute":         bounded(r, &l.RefusalsPerMinute, count, "100000"),
-		"rows_per_hour":               bounded(r, &l.RowsPerHour, count, "10000000000"),
-		"bytes_per_hour":              bounded(r, &l.BytesPerHour, size, "1TiB"),
-		"time_per_hour":               bounded(r, &l.TimePerHour, duration, "1000h"),
-		"log_bytes_per_hour":          bounded(r, &l.LogBytesPerHour, size, "1TiB"),
 		"on_overflow":                 func(n node) { l.Truncate = r.choice(n, "error", "truncate") },
-	})
+		"per_token": func(n node) {
+			l.PerToken = new(*cmp.Or(l.PerToken, &Limits{})) // a copy, as other agents have the same
+			r.section(n, r.budgets(l.PerToken))
+		},
+	}
+	maps.Copy(known, r.budgets(&l))
+	r.section(n, known)
 	return l
 }
+
+// budgets returns the keys of the limits that all of a login's sessions share.
+func (r *reader) budgets(l *Limits) keys {
+	return keys{
+		"max_connections":     bounded(r, &l.MaxConnections, count, "10000"),
+		"max_running":         bounded(r, &l.MaxRunning, count, "10000"),
+		"calls_per_minute":    bounded(r, &l.CallsPerMinute, count, "10000000"),
+		"refusals_per_minute": bounded(r, &l.RefusalsPerMinute, count, "100000"),
+		"rows_per_hour":       bounded(r, &l.RowsPerHour, count, "10000000000"),
+		"bytes_per_hour":      bounded(r, &l.BytesPerHour, size, "1TiB"),
+		"time_per_hour":       bounded(r, &l.TimePerHour, duration, "1000h"),
+		"log_bytes_per_hour":  bounded(r, &l.LogBytesPerHour, size, "1TiB"),
+	}
+}
+
+// OfToken returns the limits of one token. Without limits.per_token they are the agent's. A budget that
+// it leaves out is half the agent's, so that there is none of which one token can take all.
+func (l Limits) OfToken() Limits {
+	if own := l.PerToken; own != nil {
+		l.MaxConnections, l.MaxRunning = share(own.MaxConnections, l.MaxConnections), share(own.MaxRunning, l.MaxRunning)
+		l.CallsPerMinute, l.RefusalsPerMinute = share(own.CallsPerMinute, l.CallsPerMinute), share(own.RefusalsPerMinute, l.RefusalsPerMinute)
+		l.RowsPerHour, l.BytesPerHour = share(own.RowsPerHour, l.RowsPerHour), share(own.BytesPerHour, l.BytesPerHour)
+		l.TimePerHour, l.LogBytesPerHour = share(own.TimePerHour, l.TimePerHour), share(own.LogBytesPerHour, l.LogBytesPerHour)
+	}
+	return l
+}
+
+func share[T ~int64](own, whole T) T { return min(cmp.Or(own, whole/2, 1), whole) }
 
 // A measure is a kind of quantity.
 type measure struct {

@@ -43,7 +43,14 @@ func (c *Config) describe(root node, variables *variables) {
 	for name, query := range c.Queries {
 		queries[name] = newSection(root.child("queries", name), variables).query(query)
 	}
+	issuers := object{}
+	for name, issuer := range c.Issuers {
+		issuers[name] = newSection(root.child("issuers", name), variables).issuer(issuer)
+	}
 	document := top.finish()
+	if len(issuers) > 0 {
+		document["issuers"] = issuers
+	}
 	if len(queries) > 0 {
 		document["queries"] = queries
 	}
@@ -89,15 +96,22 @@ func (s *section) agent(a *Agent) object {
 	s.put("limits.max_statement_bytes", l.MaxStatementBytes)
 	s.put("limits.max_cost", l.MaxCost)
 	s.put("limits.max_session_memory", cmp.Or(l.MaxSessionMemory, classify.DefaultSessionMemory))
-	s.put("limits.max_connections", l.MaxConnections)
-	s.put("limits.max_running", l.MaxRunning)
-	s.put("limits.calls_per_minute", l.CallsPerMinute)
-	s.put("limits.refusals_per_minute", l.RefusalsPerMinute)
-	s.put("limits.rows_per_hour", l.RowsPerHour)
-	s.put("limits.bytes_per_hour", l.BytesPerHour)
-	s.put("limits.time_per_hour", l.TimePerHour)
-	s.put("limits.log_bytes_per_hour", l.LogBytesPerHour)
+	s.budgets("limits.", l)
+	if l.PerToken != nil {
+		s.budgets("limits.per_token.", l.OfToken())
+	}
 	return s.finish()
+}
+
+func (s *section) budgets(prefix string, l Limits) {
+	s.put(prefix+"max_connections", l.MaxConnections)
+	s.put(prefix+"max_running", l.MaxRunning)
+	s.put(prefix+"calls_per_minute", l.CallsPerMinute)
+	s.put(prefix+"refusals_per_minute", l.RefusalsPerMinute)
+	s.put(prefix+"rows_per_hour", l.RowsPerHour)
+	s.put(prefix+"bytes_per_hour", l.BytesPerHour)
+	s.put(prefix+"time_per_hour", l.TimePerHour)
+	s.put(prefix+"log_bytes_per_hour", l.LogBytesPerHour)
 }
 
 // database tells where the database is, and nothing of the login. Of a DSN with variables, it tells

@@ -69,7 +69,7 @@ func TestHashIsOfThePolicyAndNotOfItsSpelling(t *testing.T) {
 // A field that is added to one of these types must be put on the allow-list, or be named here.
 func TestEveryFieldOfAPolicyIsRecorded(t *testing.T) {
 	leftOut := map[string]bool{
-		"Policy.Token": true, "Policy.NullTokens": true, // of a login, not of the file
+		"Policy.Token": true, "Policy.NullTokens": true, "Policy.TokenTables": true, // of a login, not of the file
 		"Policy.MaxSessionMemory": true,                                                      // a copy of the limit
 		"Target.Password":         true, "Target.PasswordCommand": true, "Target.File": true, // credentials, and the ways to them
 		"Target.ConnectTimeout": true, "Target.history": true, "Target.pinned": true,
@@ -77,7 +77,7 @@ func TestEveryFieldOfAPolicyIsRecorded(t *testing.T) {
 	pattern, _ := classify.ParsePattern("t")
 	column, _ := classify.ParseColumnPattern("t.c")
 	samples := []any{
-		true, int64(7), 7, 7.0, "x", []string{"x"}, map[string]string{"x": "x"}, []classify.Pattern{pattern}, dsn.TLS{Mode: "x"}, []dsn.Server{{}},
+		true, int64(7), 7, 7.0, "x", []string{"x"}, map[string]string{"x": "x"}, []classify.Pattern{pattern}, dsn.TLS{Mode: "x"}, &Limits{}, []dsn.Server{{}},
 		[]*classify.Query{{Name: "x"}}, []classify.DeniedColumn{{Pattern: column}}, []classify.Mask{{Pattern: column, Kind: "x"}}, []classify.Filter{{Pattern: pattern, SQL: "x"}},
 	}
 	agent, target, cfg := &Agent{Policy: &classify.Policy{}}, &dsn.Target{}, &Config{}

@@ -21,7 +21,7 @@ func (r *reader) top(root node) (stateDir string, sections map[string]node) {
 	r.section(root, keys{
 		"state_dir": func(n node) { stateDir = r.file(n, r.text(n)) },
 		"listen":    keep, "tls": keep, "audit": keep, "limits": keep, "databases": keep, "agents": keep, "fleet": keep,
-		"queries": keep,
+		"queries": keep, "issuers": keep,
 	})
 	return stateDir, sections
 }
@@ -57,6 +57,7 @@ func (r *reader) config(root node) *Config {
 		c.Agents[n.key] = r.agent(n, c)
 	}
 	r.checkStatements(sections["queries"], c)
+	c.Issuers = r.issuers(sections["issuers"], c)
 	return c
 }
 

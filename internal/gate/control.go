@@ -144,6 +144,11 @@ func (g *Gate) killHere(session string) reply {
 // Revoke ends a token, given its user name, or an agent's password and all its tokens, and with
 // them their sessions.
 func (g *Gate) Revoke(operator, user, reason string) (Effect, error) {
+	return g.revoke(operator, "", user, reason)
+}
+
+// revoke and issue take the address of the client, if an issuer is asking.
+func (g *Gate) revoke(operator, client, user, reason string) (Effect, error) {
 	effect := g.count(func(s *Session) bool { return s.login.User == user || s.actor.Agent == user })
 	revoked, err := g.logins.Revoke(user)
 	if revoked == nil {
@@ -155,13 +160,17 @@ func (g *Gate) Revoke(operator, user, reason string) (Effect, error) {
 	g.patrol()
 	effect = g.spread(effect, g.consult(), question{Name: user})
 	return g.recordAfter(effect, operator, audit.Event{
-		Type: "agent_revoke", Actor: audit.Actor{Agent: revoked.Agent, Principal: revoked.Principal},
+		Type: "agent_revoke", Actor: audit.Actor{Agent: revoked.Agent, Principal: revoked.Principal, Client: client},
 		Details: details("user", user, "reason", reason),
 	}), nil
 }
 
 // Issue makes a token, and returns it with its password.
 func (g *Gate) Issue(operator string, grant login.Grant) (*login.Login, string, error) {
+	return g.issue(operator, "", grant)
+}
+
+func (g *Gate) issue(operator, client string, grant login.Grant) (*login.Login, string, error) {
 	if err := g.consult(); err != nil {
 		return nil, "", fmt.Errorf("no token was made: %w", err)
 	}
@@ -169,11 +178,16 @@ func (g *Gate) Issue(operator string, grant login.Grant) (*login.Login, string, 
 	if err != nil {
 		return nil, "", err
 	}
-	facts := details("user", token.User, "expires", token.Expires.Format(time.RFC3339), "account", grant.Account)
+	facts := details("user", token.User, "expires", token.Expires.Format(time.RFC3339), "account", grant.Account, "issuer", grant.Issuer)
+	for key, list := range map[string][]string{"queries": token.Queries, "tables": token.Tables} {
+		if list != nil {
+			facts[key] = strings.Join(list, ", ")
+		}
+	}
 	for key, value := range token.Values {
 		facts["set."+key] = value
 	}
-	err = g.Record(operator, audit.Event{Type: "token", Actor: audit.Actor{Agent: token.Agent, Principal: token.Principal}, Details: facts})
+	err = g.Record(operator, audit.Event{Type: "token", Actor: audit.Actor{Agent: token.Agent, Principal: token.Principal, Client: client}, Details: facts})
 	if err != nil {
 		_, _ = g.logins.Revoke(token.User) // tidiness only: nobody has seen its password
 		return nil, "", fmt.Errorf("no token was made, as it cannot be recorded: %w", err)
@@ -184,7 +198,10 @@ func (g *Gate) Issue(operator string, grant login.Grant) (*login.Login, string, 
 }
 
 // Upkeep forgets expired tokens, and saves what could not be saved before.
-func (g *Gate) Upkeep() error { return errors.Join(g.fleet.save(), g.halts.save(), g.logins.Sweep()) }
+func (g *Gate) Upkeep() error {
+	g.ledger.ForgetTokens(func(user string) bool { return g.logins.Token(user) == nil })
+	return errors.Join(g.fleet.save(), g.halts.save(), g.logins.Sweep())
+}
 
 func (g *Gate) count(match func(*Session) bool) (effect Effect) {
 	for _, s := range g.allSessions() {

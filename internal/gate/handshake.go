@@ -91,20 +91,28 @@ func (h *Handshake) open(ctx context.Context, proved bool, connect connector) (*
 }
 
 // authenticate gives the verdict on the login, and returns its agent under the configuration in force.
-func (h *Handshake) authenticate(ctx context.Context, proved bool) (*loadedConfig, *config.Agent, error) {
-	g, address, user := h.gate, h.client.Address.Addr(), h.client.User
-	// The wait comes before the answer, right or wrong, so that its length gives nothing away.
-	if err := g.throttle.Wait(ctx, address, user); err != nil {
-		return nil, nil, classify.Refuse(classify.RuleRate, "too many failed logins from this address; retry in a minute")
+func (h *Handshake) authenticate(ctx context.Context, proved bool) (r *loadedConfig, agent *config.Agent, err error) {
+	err = h.gate.slowly(ctx, h.client, func() bool {
+		r = h.gate.inForce.Load()
+		agent = r.Agents[h.login.Agent]
+		return proved && h.known && agent != nil && h.gate.logins.Valid(h.login)
+	})
+	return r, agent, err
+}
+
+// slowly asks whether a login is right once the client's earlier failures allow it. The wait comes before
+// the answer, right or wrong, so that its length gives nothing away.
+func (g *Gate) slowly(ctx context.Context, client Client, right func() bool) error {
+	address := client.Address.Addr()
+	if err := g.throttle.Wait(ctx, address, client.User); err != nil {
+		return classify.Refuse(classify.RuleRate, "too many failed logins from this address; retry in a minute")
 	}
-	loaded := g.inForce.Load()
-	agent := loaded.Agents[h.login.Agent]
-	if !proved || !h.known || agent == nil || !g.logins.Valid(h.login) {
-		g.throttle.Failed(address, user)
-		return nil, nil, ErrLogin
+	if !right() {
+		g.throttle.Failed(address, client.User)
+		return ErrLogin
 	}
-	g.throttle.Succeeded(address, user)
-	return loaded, agent, nil
+	g.throttle.Succeeded(address, client.User)
+	return nil
 }
 
 func (h *Handshake) admit(ctx context.Context, proved bool) (*Session, error) {
@@ -117,7 +125,7 @@ func (h *Handshake) admit(ctx context.Context, proved bool) (*Session, error) {
 	if refusal := g.halts.refusal(agent.Name); refusal != nil {
 		return nil, refusal
 	}
-	name, refusal := loaded.pickDatabase(agent, h.client)
+	name, refusal := loaded.pickDatabase(h.login.Databases(agent), h.client)
 	if refusal != nil {
 		return nil, refusal
 	}
@@ -133,11 +141,14 @@ func (h *Handshake) admit(ctx context.Context, proved bool) (*Session, error) {
 	return s, nil
 }
 
-// pickDatabase finds the agent's database that the client means: by its key in the configuration,
+// pickDatabase finds the login's database that the client means: by its key in the configuration,
 // or failing that by the name that it has on its server.
-func (r *loadedConfig) pickDatabase(agent *config.Agent, client Client) (string, *classify.Refusal) {
+func (r *loadedConfig) pickDatabase(open []string, client Client) (string, *classify.Refusal) {
+	if len(open) == 0 {
+		return "", classify.Refuse(classify.RuleDatabase, "the agent no longer has any of this token's queries; ask for a new token")
+	}
 	var names []string
-	for _, name := range agent.Databases {
+	for _, name := range open {
 		if client.Dialect != "" && r.Databases[name].Dialect != client.Dialect {
 			continue
 		}

@@ -95,12 +95,9 @@ func (l limits) StandAside(wait func() error) error {
 
 // takePlace waits until the call is among the agent's max_running.
 func (l limits) takePlace(c *call) *classify.Refusal {
-	if c.placed = l.account.Acquire(c.ctx); c.placed {
-		return nil
-	}
-	if timedOut(c.ctx) {
-		return classify.Refuse(classify.RuleRate,
-			"this agent has %d calls running (max_running) and none ended in time; retry when one has", l.agent.Limits.MaxRunning)
+	full := l.account.Acquire(c.ctx)
+	if c.placed = full == nil; c.placed || timedOut(c.ctx) {
+		return full
 	}
 	return stopped(context.Cause(c.ctx))
 }

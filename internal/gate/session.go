@@ -43,7 +43,7 @@ type Session struct {
 	connection connection
 	loaded     *loadedConfig
 	agent      *config.Agent
-	account    *budget.Account
+	account    budget.Accounts
 	current    *call                      // nil between calls
 	remarks    []string                   // on the last call that ran
 	suspended  map[*upstream.Result]*call // calls whose result is still being fetched
@@ -176,10 +176,15 @@ func (s *Session) checkLogin(r *loadedConfig) *classify.Refusal {
 
 // useConfig brings the session under a configuration that has its agent.
 func (s *Session) useConfig(r *loadedConfig) {
-	if s.loaded != r {
-		s.loaded, s.agent = r, s.login.Apply(r.Agents[s.actor.Agent].On(s.actor.Database))
-		s.account = s.gate.ledger.Account(s.login.Account, s.agent.Limits)
+	if s.loaded == r {
+		return
 	}
+	s.loaded, s.agent = r, s.login.Apply(r.Agents[s.actor.Agent].On(s.actor.Database))
+	var share *budget.Account
+	if s.login.IsToken() && s.agent.Limits.PerToken != nil {
+		share = s.gate.ledger.TokenAccount(s.login.User, s.agent.Limits)
+	}
+	s.account.Use(s.gate.ledger.Account(s.login.Account, s.agent.Limits), share)
 }
 
 // caller says who is making a call now.

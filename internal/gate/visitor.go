@@ -14,6 +14,8 @@ type Visitor struct {
 	// Database is the key of the one that it asked for.
 	Database string
 	Dialect  classify.Dialect
+	// MaxConnections is the login's own part of the agent's.
+	MaxConnections int64
 }
 
 // Verify ends a handshake whose client has sent its password itself and has no dialect, as over HTTP.
@@ -31,9 +33,13 @@ func (h *Handshake) verify(ctx context.Context, password string) (Visitor, error
 	if err != nil {
 		return Visitor{}, err
 	}
-	name, refusal := loaded.pickDatabase(agent, h.client)
+	name, refusal := loaded.pickDatabase(h.login.Databases(agent), h.client)
 	if refusal != nil {
 		return Visitor{}, refusal
 	}
-	return Visitor{Agent: h.login.Apply(agent.On(name)), Database: name, Dialect: loaded.Databases[name].Dialect}, nil
+	own := agent.Limits
+	if h.login.IsToken() {
+		own = own.OfToken()
+	}
+	return Visitor{Agent: h.login.Apply(agent.On(name)), Database: name, Dialect: loaded.Databases[name].Dialect, MaxConnections: own.MaxConnections}, nil
 }

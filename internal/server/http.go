@@ -37,5 +37,7 @@ func (s *Server) httpFront(fronts map[classify.Dialect]func(*wire.Conn), version
 	routes := http.NewServeMux()
 	routes.Handle("/mcp", tools)
 	routes.Handle("/mcp/{database...}", tools)
+	routes.Handle("POST /tokens", s.asIssuer(s.issueToken))
+	routes.Handle("DELETE /tokens/{user...}", s.asIssuer(revokeToken))
 	return wire.HTTP(s.ctx, routes), inner
 }

@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"net/url"
 	"strings"
 	"sync"
 	"time"
@@ -36,15 +35,18 @@ type handler struct {
 	enter   func(classify.Dialect, netip.AddrPort) (net.Conn, error)
 
 	mu sync.Mutex
-	// requests counts those in progress, by agent.
-	requests map[string]int64
+	// requests counts those in progress.
+	requests map[requester]int64
 }
+
+// A requester is an agent, or with user one of its logins.
+type requester struct{ agent, user string }
 
 // Handler answers the requests that [wire.HTTP] passes it, for the path value "database" or else the
 // agent's first. enter connects to the gateway's own front for a dialect, on behalf of a client. So a
 // tool call logs in and passes the gate exactly as it does from stdio.
 func Handler(g *gate.Gate, version string, enter func(classify.Dialect, netip.AddrPort) (net.Conn, error)) http.Handler {
-	return &handler{gate: g, version: version, enter: enter, requests: map[string]int64{}}
+	return &handler{gate: g, version: version, enter: enter, requests: map[requester]int64{}}
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -58,11 +60,16 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	limits := visitor.Agent.Limits
-	defer h.count(visitor.Agent.Name, -1)
-	if h.count(visitor.Agent.Name, +1) > limits.MaxConnections {
-		refusal := classify.Refuse(classify.RuleRate, "this agent has %d requests in progress (max_connections); retry when one has ended", limits.MaxConnections)
-		http.Error(w, refusal.Error(), http.StatusTooManyRequests)
-		return
+	for _, bound := range []struct {
+		requester
+		most int64
+	}{{requester{visitor.Agent.Name, target.User}, visitor.MaxConnections}, {requester{agent: visitor.Agent.Name}, limits.MaxConnections}} {
+		defer h.count(bound.requester, -1)
+		if h.count(bound.requester, +1) > bound.most {
+			refusal := classify.Refuse(classify.RuleRate, "%d requests are in progress (max_connections); retry when one has ended", bound.most)
+			http.Error(w, refusal.Error(), http.StatusTooManyRequests)
+			return
+		}
 	}
 
 	deadline := time.Now().Add(limits.StatementTimeout + spareTime)
@@ -90,9 +97,6 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (h *handler) logIn(conn *wire.Conn, r *http.Request) (_ gate.Visitor, _ dsn.Target, status int, err error) {
 	fail := func(status int, err error) (gate.Visitor, dsn.Target, int, error) {
 		return gate.Visitor{}, dsn.Target{}, status, err
-	}
-	if !ownOrigin(r, conn.Secure()) {
-		return fail(http.StatusForbidden, errors.New("selectgate: a web page of another origin may not call this gateway"))
 	}
 	scheme, login, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	user, password, found := strings.Cut(strings.TrimSpace(login), ":")
@@ -125,20 +129,12 @@ func (h *handler) logIn(conn *wire.Conn, r *http.Request) (_ gate.Visitor, _ dsn
 	}, 0, nil
 }
 
-// ownOrigin reports whether the request comes from no web page, or from one of this very address.
-// Without TLS only a loopback name proves that, since a page's own name can be made to lead here.
-func ownOrigin(r *http.Request, secure bool) bool {
-	origin := r.Header.Get("Origin")
-	if origin == "" {
-		return true
-	}
-	page, err := url.Parse(origin)
-	return err == nil && page.Host == r.Host && (secure || dsn.IsLoopback(page.Hostname()))
-}
-
-func (h *handler) count(agent string, change int64) int64 {
+func (h *handler) count(key requester, change int64) int64 {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.requests[agent] += change
-	return h.requests[agent]
+	count := h.requests[key] + change
+	if h.requests[key] = count; count == 0 {
+		delete(h.requests, key)
+	}
+	return count
 }

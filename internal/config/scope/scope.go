@@ -4,7 +4,7 @@
 // Deny wins. What a relation exposes is judged with it, unless tables.allow names the relation
 // exactly: that is the operator's word that it shows only what the agent may see. That word covers
 // table scope alone. What draws on a denied column, a masked one or a filtered table stays closed
-// unless tables.trust covers it.
+// unless tables.trust covers it. A token's own list is no such word: it only takes tables away.
 package scope
 
 import (
@@ -83,15 +83,15 @@ func Denied(policy *classify.Policy, table classify.Table) bool {
 	return slices.ContainsFunc(policy.DenyTables, func(p classify.Pattern) bool { return p.Matches(table) })
 }
 
-// Named reports whether tables.allow names the table exactly and tables.deny does not cover it.
+// Named reports whether tables.allow names the table exactly, and neither tables.deny nor a token takes it away.
 func Named(policy *classify.Policy, table classify.Table) bool {
-	return !Denied(policy, table) &&
+	return !Denied(policy, table) && admits(policy.TokenTables, table) &&
 		slices.ContainsFunc(policy.AllowTables, func(p classify.Pattern) bool { return p.Names(table) })
 }
 
-func listed(policy *classify.Policy, table classify.Table) bool {
-	return len(policy.AllowTables) == 0 ||
-		slices.ContainsFunc(policy.AllowTables, func(p classify.Pattern) bool { return p.Matches(table) })
+// admits reports whether an allow-list, if there is one, covers the table.
+func admits(list []classify.Pattern, table classify.Table) bool {
+	return len(list) == 0 || slices.ContainsFunc(list, func(p classify.Pattern) bool { return p.Matches(table) })
 }
 
 // An obstacle is the table that stands in the way of a read, and what is wrong with it.
@@ -109,11 +109,13 @@ func judge(policy *classify.Policy, relation *Relation, seen map[*Relation]bool)
 		return &obstacle{table, outOfScope}
 	case Named(policy, table):
 		return nil
+	case (!relation.System || relation.Holds != "") && !admits(policy.TokenTables, table):
+		return &obstacle{table, "is not among this token's tables"}
 	case relation.Holds != "":
 		return &obstacle{table, "holds " + relation.Holds + " and is closed unless tables.allow names it"}
-	case !relation.System && !listed(policy, table):
+	case !relation.System && !admits(policy.AllowTables, table):
 		return &obstacle{table, outOfScope}
-	case relation.Opaque && len(policy.AllowTables)+len(policy.DenyTables) > 0:
+	case relation.Opaque && policy.ScopesTables():
 		return &obstacle{table, "draws on sources that the gateway cannot see, so it is closed unless tables.allow names it"}
 	}
 	for _, kin := range relation.Kin {

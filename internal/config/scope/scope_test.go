@@ -2,6 +2,7 @@ package scope
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -83,5 +84,35 @@ func TestSuggestPutsSimilarReadableTablesFirst(t *testing.T) {
 	}
 	if got := Suggest(policyOf(t, "shop.*", ""), denied.Table, slices.Values(others)); got != "you may read tables that match shop.*" {
 		t.Errorf("with none to suggest, got %q", got)
+	}
+}
+
+func TestATokensTablesOnlyTakeAway(t *testing.T) {
+	random := rand.New(rand.NewPCG(16, 2))
+	words := strings.Fields("* app.* sys.* hr.* app.view app.opaque app.plain hr.secrets sys.hashes sys.tables view")
+	some := func(least int) (list string) {
+		for range least + random.IntN(3) {
+			list += " " + words[random.IntN(len(words))]
+		}
+		return list
+	}
+	secrets, system, hashes, opaque := relation("hr.secrets"), relation("sys.tables"), relation("sys.hashes"), relation("app.opaque")
+	system.System, hashes.System, hashes.Holds, opaque.Opaque = true, true, "passwords", true
+	kept := 0
+	for range 2000 {
+		agent := policyOf(t, some(0), some(0))
+		token := *agent
+		token.TokenTables = policyOf(t, some(1), "").AllowTables
+		for _, r := range []*Relation{secrets, system, hashes, opaque, relation("app.plain"), relation("app.view", secrets)} {
+			if !Readable(&token, r) {
+				continue
+			}
+			if kept++; !Readable(agent, r) || r != system && !admits(token.TokenTables, r.Table) {
+				t.Fatalf("%v is open under %v, for the agent %+v", r.Table, token.TokenTables, agent)
+			}
+		}
+	}
+	if kept < 1000 {
+		t.Errorf("only %d reads were allowed", kept)
 	}
 }

@@ -24,6 +24,9 @@ func Suggest(policy *classify.Policy, wanted classify.Table, others iter.Seq[*Re
 		})
 		return "tables you may read include " + list(tables)
 	}
+	if len(policy.TokenTables) > 0 {
+		return "you may read only tables that match " + list(policy.TokenTables)
+	}
 	if len(policy.AllowTables) > 0 {
 		return "you may read tables that match " + list(policy.AllowTables)
 	}

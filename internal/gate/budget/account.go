@@ -40,13 +40,17 @@ var meters = [meterCount]struct {
 // pause is how long an agent is stopped for once it is past refusals_per_minute.
 const pause = time.Minute
 
-// An Account holds what one agent has spent, over all its connections and tokens.
-// It is safe for concurrent use.
+// A holder is whose an account is, in the words of its refusals.
+type holder struct{ name, keyPrefix string }
+
+// An Account holds what one agent has spent, over all its connections and tokens, or else what one
+// token or one issuer has. It is safe for concurrent use.
 type Account struct {
 	ledger *Ledger
 	lease  *lease // nil for a single gateway
 
 	mu             sync.Mutex
+	holder         holder
 	windows        [meterCount]window
 	pausedUntil    time.Duration
 	connections    int64
@@ -69,9 +73,10 @@ func newAccount(ledger *Ledger) *Account {
 	return a
 }
 
-func (a *Account) setLimits(limits config.Limits) {
+func (a *Account) setLimits(of holder, limits config.Limits) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	a.holder = of
 	a.windows[calls].limit = limits.CallsPerMinute
 	a.windows[refusals].limit = limits.RefusalsPerMinute
 	a.windows[rows].limit = limits.RowsPerHour
@@ -94,7 +99,7 @@ func (a *Account) Connect() *classify.Refusal {
 	}
 	if a.left(connectionPool) < 1 {
 		return classify.Refuse(classify.RuleRate,
-			"this agent has all of its %d connections open (max_connections); reuse one, or retry when one has closed", a.maxConnections)
+			"this %s has all of its %d connections open (%smax_connections); reuse one, or retry when one has closed", a.holder.name, a.maxConnections, a.holder.keyPrefix)
 	}
 	a.connections++
 	return nil
@@ -140,8 +145,8 @@ func (a *Account) overLimit(now time.Duration) *classify.Refusal {
 	longest := a.pauseLeft(now)
 	if longest > 0 {
 		refusal = classify.Refuse(classify.RuleRate,
-			"this agent is paused after more than %d refused calls in a minute (refusals_per_minute); follow the advice in those errors, and retry in %s",
-			a.windows[refusals].limit, roundUp(longest))
+			"this %s is paused after more than %d refused calls in a minute (%srefusals_per_minute); follow the advice in those errors, and retry in %s",
+			a.holder.name, a.windows[refusals].limit, a.holder.keyPrefix, roundUp(longest))
 	}
 	for _, m := range [...]meter{calls, rows, bytes, runTime, logBytes} {
 		if !a.windows[m].fits(1) && (refusal == nil || a.wait(m, now, 1) > longest) {
@@ -251,13 +256,15 @@ func (a *Account) SpendTime(d time.Duration) {
 
 // Refused counts a refusal, and pauses the agent if that takes it past refusals_per_minute.
 // Refusals during a pause do not lengthen it.
-func (a *Account) Refused() {
+func (a *Account) Refused() { a.countRefusal() }
+
+func (a *Account) countRefusal() (paused bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	_ = a.borrow(amounts{refusals: 1}) // it has happened, and counts with or without the store
 	now := a.advance()
 	if a.pauseLeft(now) > 0 {
-		return
+		return true
 	}
 	if !a.windows[refusals].fits(1) {
 		a.pausedUntil = now + pause
@@ -265,6 +272,7 @@ func (a *Account) Refused() {
 	}
 	a.spend(refusals, 1)
 	a.windows[refusals].advance(now)
+	return a.pauseLeft(now) > 0
 }
 
 func (a *Account) afford(m meter, amount int64) *classify.Refusal {
@@ -313,11 +321,11 @@ func (a *Account) refuse(m meter, now time.Duration, amount int64) *classify.Ref
 		allowance = fmt.Sprintf("%d bytes an hour", w.limit)
 	}
 	if amount > w.limit {
-		return classify.Refuse(meters[m].rule, "this alone is more than the agent's %s (%s); waiting will not help, so retry with something smaller",
-			allowance, meters[m].setting)
+		return classify.Refuse(meters[m].rule, "this alone is more than the %s's %s (%s); waiting will not help, so retry with something smaller",
+			a.holder.name, allowance, a.holder.keyPrefix+meters[m].setting)
 	}
-	return classify.Refuse(meters[m].rule, "this agent has used up its %s (%s); retry in %s",
-		allowance, meters[m].setting, roundUp(a.wait(m, now, amount)))
+	return classify.Refuse(meters[m].rule, "this %s has used up its %s (%s); retry in %s",
+		a.holder.name, allowance, a.holder.keyPrefix+meters[m].setting, roundUp(a.wait(m, now, amount)))
 }
 
 func roundUp(d time.Duration) time.Duration { return (d + time.Second - 1).Truncate(time.Second) }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -91,7 +92,8 @@ func (l *Ledger) newLease(name string) *lease {
 	return &lease{name: name, peers: map[string]*peer{}}
 }
 
-// Share brings the accounts that are in use here into step with the store, or all of them.
+// Share brings the accounts that are in use here into step with the store, or all of them. Tokens
+// can be thousands, so one that is not in use is always left until it connects.
 func (l *Ledger) Share(all bool) error {
 	l.mu.Lock()
 	accounts := slices.Collect(maps.Values(l.accounts))
@@ -99,7 +101,7 @@ func (l *Ledger) Share(all bool) error {
 	accounts = slices.DeleteFunc(accounts, func(a *Account) bool {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		return !all && a.connections == 0 && a.lease.posted.Held[connectionPool] == 0
+		return (!all || strings.HasPrefix(a.lease.name, tokenPrefix)) && a.connections == 0 && a.lease.posted.Held[connectionPool] == 0
 	})
 	l.sharing.Lock() // as only one caller at a time holds several of the next locks, their order is free
 	defer l.sharing.Unlock()

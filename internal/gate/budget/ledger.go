@@ -110,8 +110,27 @@ func (l *Ledger) Err() error {
 	return l.saveErr
 }
 
+// The accounts of tokens and issuers have these before their names. No agent's name holds a control character.
+const tokenPrefix, issuerPrefix = "\ttoken ", "\tissuer "
+
 // Account returns the account of that name, and puts it under these limits. What it has spent stays.
 func (l *Ledger) Account(name string, limits config.Limits) *Account {
+	return l.account(name, holder{name: "agent"}, limits)
+}
+
+// TokenAccount is Account for one token's share of its agent's limits.
+func (l *Ledger) TokenAccount(user string, limits config.Limits) *Account {
+	return l.account(tokenPrefix+user, holder{"token", "per_token."}, limits.OfToken())
+}
+
+// IssuerAccount is Account for an issuer, whose requests count as calls.
+func (l *Ledger) IssuerAccount(issuer *config.Issuer) *Account {
+	limits := config.DefaultLimits()
+	limits.CallsPerMinute, limits.MaxConnections = issuer.CallsPerMinute, issuer.CallsPerMinute
+	return l.account(issuerPrefix+issuer.Name, holder{name: "issuer"}, limits)
+}
+
+func (l *Ledger) account(name string, of holder, limits config.Limits) *Account {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	account := l.accounts[name]
@@ -120,7 +139,7 @@ func (l *Ledger) Account(name string, limits config.Limits) *Account {
 		account.lease = l.newLease(name)
 		l.accounts[name] = account
 	}
-	account.setLimits(limits)
+	account.setLimits(of, limits)
 	return account
 }
 

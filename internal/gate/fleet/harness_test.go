@@ -128,6 +128,7 @@ type plan struct {
 	limits  string // of "agent"
 	proxies string
 	fleet   string // further keys
+	tail    string // further sections
 }
 
 type gateway struct {
@@ -149,7 +150,7 @@ func (p plan) prepare(t *testing.T) *gateway {
 
 func (g *gateway) write(p plan) {
 	must(g.t, os.WriteFile(g.ConfigPath, fmt.Appendf(nil, `state_dir: state
-listen: {%s: "127.0.0.1:0", metrics: "127.0.0.1:0", trusted_proxies: [%s]}
+listen: {%s: "127.0.0.1:0", http: "127.0.0.1:0", metrics: "127.0.0.1:0", trusted_proxies: [%s]}
 fleet: {url: %q, %s}
 limits: {statement_timeout: 5m}
 databases:
@@ -157,7 +158,8 @@ databases:
 agents:
   agent: {password: agent-password, databases: [fleet], functions: {allow: [pg_sleep, sleep]}, limits: {%s}}
   other: {password: other-password, databases: [fleet], functions: {allow: [pg_sleep, sleep]}}
-`, g.Dialect, p.proxies, p.url, p.fleet, p.db.DSN("fleet"), p.limits), 0o600))
+%s
+`, g.Dialect, p.proxies, p.url, p.fleet, p.db.DSN("fleet"), p.limits, p.tail), 0o600))
 }
 
 func (p plan) start(t *testing.T) *gateway {

@@ -18,8 +18,8 @@ const (
 	endedFact   = "ended:"   // with a user name, when that token would have expired
 	revokedFact = "revoked:" // with an agent and a fingerprint, a revocation with its Key
 
-	// valuesFact is tokenFact for a token with values, which a release that knows none must not admit.
-	valuesFact = "token-with-values:"
+	// termsFact is tokenFact for a token with terms, which a release that knows none must not admit.
+	termsFact = "token-with-terms:"
 )
 
 // Merge takes in a fleet's tokens and revocations. It returns those of its own that the fleet lacks,
@@ -52,7 +52,7 @@ func (s *Store) Merge(facts fleet.Facts, storeNow time.Time) (missing fleet.Fact
 	for name, value := range facts {
 		user, isToken := strings.CutPrefix(name, tokenFact)
 		if !isToken {
-			user, isToken = strings.CutPrefix(name, valuesFact)
+			user, isToken = strings.CutPrefix(name, termsFact)
 		}
 		if !isToken {
 			continue
@@ -61,14 +61,14 @@ func (s *Store) Merge(facts fleet.Facts, storeNow time.Time) (missing fleet.Fact
 		if err := decodeFact(name, value, &t); err != nil {
 			return nil, nil, err
 		}
-		switch agent := s.agents[t.Agent]; {
+		switch {
 		case !s.ended[user].IsZero(), t.Expires.Before(early):
 			obsolete = append(obsolete, name)
 		case s.tokens[user] != nil, !late.Before(t.Expires):
 		case unheard[t.Agent]:
 			s.ended[user], s.unsaved = t.Expires, true
 			obsolete = append(obsolete, name)
-		case agent == nil, s.isRevoked(agent): // a reload may yet bring the agent, or its new password
+		case !s.mayHaveToken(t.Agent, t.Issuer): // a reload may yet bring the agent, its new password or the issuer
 		default:
 			token, err := t.login(t.Expires.Sub(late))
 			if err != nil {
@@ -143,8 +143,8 @@ func (s *Store) missingFrom(facts fleet.Facts) fleet.Facts {
 	offer(saltFact, s.saltKey.Load())
 	for user, token := range s.tokens {
 		kind := tokenFact
-		if len(token.Values) > 0 {
-			kind = valuesFact
+		if token.hasTerms() {
+			kind = termsFact
 		}
 		if s.Valid(token) {
 			offer(kind+user, token.saved(0))

@@ -37,14 +37,20 @@ type Login struct {
 	// Expires is zero for an agent's own password.
 	Expires time.Time
 	Values  Values
+	Narrowing
+	// Issuer is the one that asked for a token, or empty if an operator did.
+	Issuer string
 
 	// applied keeps what Apply made last, so that a token's sessions share their cached verdicts.
-	applied atomic.Pointer[filledAgent]
+	applied atomic.Pointer[appliedAgent]
 	// live is cleared, for good, when the login ends. A decoy has none.
 	live *atomic.Bool
 	// deadline is Expires on the monotonic clock. Whichever comes first ends a token.
 	deadline time.Time
 }
+
+// IsToken reports whether the login is a token, and not an agent's own password.
+func (l *Login) IsToken() bool { return !l.Expires.IsZero() }
 
 func newLive() *atomic.Bool {
 	live := new(atomic.Bool)
@@ -86,8 +92,8 @@ type savedStore struct {
 	Revoked []revocation         `json:"revoked"`
 	SaltKey []byte               `json:"salt_key,omitempty"`
 	Ended   map[string]time.Time `json:"ended,omitempty"`
-	// WithValues are kept apart, so that a release which knows no values drops them rather than take them for plain tokens.
-	WithValues []savedToken `json:"tokens_with_values,omitempty"`
+	// WithTerms are kept apart, so that a release which knows none drops them rather than take them for plain tokens.
+	WithTerms []savedToken `json:"tokens_with_terms,omitempty"`
 }
 
 type savedToken struct {
@@ -98,19 +104,27 @@ type savedToken struct {
 	Hash      string    `json:"hash"`
 	Expires   time.Time `json:"expires"`
 	Values    Values    `json:"values,omitempty"`
+	Narrowing
+	Issuer string `json:"issuer,omitempty"`
 	// Left is how long it had to live when saved. After the clock was set back, Expires overstates that.
 	Left time.Duration `json:"left_ns"`
 }
 
+// hasTerms reports whether a token has values, a narrowing or an issuer.
+func (l *Login) hasTerms() bool { return len(l.Values) > 0 || l.Narrows() || l.Issuer != "" }
+
 func (l *Login) saved(left time.Duration) savedToken {
-	return savedToken{User: l.User, Agent: l.Agent, Principal: l.Principal, Account: l.Account, Hash: l.Hash.Encode(), Expires: l.Expires, Values: l.Values, Left: left}
+	return savedToken{
+		User: l.User, Agent: l.Agent, Principal: l.Principal, Account: l.Account, Hash: l.Hash.Encode(), Expires: l.Expires,
+		Values: l.Values, Narrowing: l.Narrowing, Issuer: l.Issuer, Left: left,
+	}
 }
 
 func (t savedToken) login(left time.Duration) (*Login, error) {
 	hash, err := credential.Parse(t.Hash)
 	return &Login{
-		User: t.User, Agent: t.Agent, Principal: t.Principal, Account: t.Account, Hash: hash, Expires: t.Expires, Values: t.Values,
-		live: newLive(), deadline: time.Now().Add(left),
+		User: t.User, Agent: t.Agent, Principal: t.Principal, Account: t.Account, Hash: hash, Expires: t.Expires,
+		Values: t.Values, Narrowing: t.Narrowing, Issuer: t.Issuer, live: newLive(), deadline: time.Now().Add(left),
 	}, err
 }
 
@@ -157,7 +171,7 @@ func read(stateDir string, wall func() time.Time) (*Store, error) {
 	}
 	s.saltKey.Store(&saved.SaltKey)
 	downtime := s.wall().Sub(saved.Saved)
-	for _, t := range slices.Concat(saved.Tokens, saved.WithValues) {
+	for _, t := range slices.Concat(saved.Tokens, saved.WithTerms) {
 		token, err := t.login(t.Left - downtime)
 		if err != nil {
 			return nil, fmt.Errorf("reading the token %q in %s: %w", t.User, s.path, err)
@@ -177,8 +191,8 @@ func (s *Store) save() error {
 	saved := savedStore{Key: s.key, Saved: s.wall(), Revoked: s.revoked, SaltKey: *s.saltKey.Load(), Ended: s.ended}
 	for _, t := range s.tokens {
 		list := &saved.Tokens
-		if len(t.Values) > 0 {
-			list = &saved.WithValues
+		if t.hasTerms() {
+			list = &saved.WithTerms
 		}
 		if s.Valid(t) {
 			*list = append(*list, t.saved(min(time.Until(t.deadline), t.Expires.Sub(saved.Saved))))
@@ -193,7 +207,7 @@ func (s *Store) save() error {
 }
 
 // Configure puts the agents in force. The logins of an agent that is gone end, tokens included, and
-// so does a password that has changed. After an error nothing has changed.
+// so do a password that has changed and the tokens of an issuer that is gone. After an error nothing has changed.
 func (s *Store) Configure(agents map[string]*config.Agent) error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
@@ -238,7 +252,13 @@ func (s *Store) enforceRevocations() {
 			login.live.Store(false)
 		}
 	}
-	s.endTokens(func(t *Login) bool { return s.agents[t.Agent] == nil || s.isRevoked(s.agents[t.Agent]) })
+	s.endTokens(func(t *Login) bool { return !s.mayHaveToken(t.Agent, t.Issuer) })
+}
+
+// mayHaveToken reports whether the agent is in force, and with it the issuer, if there is one.
+func (s *Store) mayHaveToken(agent, issuer string) bool {
+	login := s.agents[agent]
+	return login != nil && !s.isRevoked(login) && (issuer == "" || slices.Contains(s.configured[agent].Issuers, issuer))
 }
 
 func (s *Store) hash(name string, agent *config.Agent) (credential.Hash, error) {
@@ -283,12 +303,22 @@ func (s *Store) Lookup(user string) (*Login, bool) {
 	return login, true
 }
 
+// Token returns the valid token with that user name, or nil. It is not for a handshake.
+func (s *Store) Token(user string) *Login {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if token := s.tokens[user]; s.Valid(token) {
+		return token
+	}
+	return nil
+}
+
 // Valid reports whether a login that Lookup returned is still good. It takes no lock.
 func (s *Store) Valid(login *Login) bool {
 	if login == nil || login.live == nil {
 		return false
 	}
-	if !login.Expires.IsZero() && (time.Until(login.deadline) <= 0 || !s.wall().Before(login.Expires)) {
+	if login.IsToken() && (time.Until(login.deadline) <= 0 || !s.wall().Before(login.Expires)) {
 		login.live.Store(false)
 	}
 	return login.live.Load()

@@ -16,9 +16,15 @@ import (
 const (
 	// MaxTTL is the longest life of a token.
 	MaxTTL = 30 * 24 * time.Hour
+	// DefaultTTL is its life if none is asked for.
+	DefaultTTL = 15 * time.Minute
 
-	maxTokens         = 10000
-	maxEnded          = 10 * maxTokens
+	maxTokens = 10000
+	// Issuers stop short of that, so that the operator can still make a token.
+	maxIssuedTokens = 9000
+	// So many times as many may be revoked and yet to expire.
+	endedPerToken = 10
+
 	maxPrincipalBytes = 256
 	// A token's user name is the start of its agent's, then a random part. MySQL's own limit on
 	// user names is 32 characters, and some tools hold to it.
@@ -38,7 +44,12 @@ type Grant struct {
 	Account string
 	TTL     time.Duration
 	Values  Values
+	Narrowing
+	Issuer string
 }
+
+// A GrantError says why the configuration allows no such token.
+type GrantError struct{ error }
 
 // Check says what is wrong with the grant, leaving aside whether its agent exists.
 func (g Grant) Check() error {
@@ -48,26 +59,39 @@ func (g Grant) Check() error {
 	if !oneLine(g.Principal, maxPrincipalBytes) {
 		return fmt.Errorf("a principal must be one line of text, of %d bytes at most", maxPrincipalBytes)
 	}
-	return g.Values.check()
+	return cmp.Or(g.Values.check(), g.Narrowing.check())
+}
+
+// allows is Check under the configuration in force. The caller holds changing.
+func (s *Store) allows(grant Grant) error {
+	switch agent := s.agents[grant.Agent]; {
+	case agent == nil:
+		return fmt.Errorf("there is no agent %q; `selectgate agent list` shows them", grant.Agent)
+	case s.isRevoked(agent):
+		return fmt.Errorf("the agent %q is revoked; `selectgate agent add NAME --rotate` gives it a new password and lifts that", grant.Agent)
+	case !s.mayHaveToken(grant.Agent, grant.Issuer):
+		return fmt.Errorf("%q is no issuer for the agent %q", grant.Issuer, grant.Agent)
+	}
+	return cmp.Or(grant.Check(), grant.fits(s.configured[grant.Agent]))
 }
 
 // Issue makes a token, and returns it with its password, which is kept nowhere.
 func (s *Store) Issue(grant Grant) (token *Login, password string, err error) {
-	if err := grant.Check(); err != nil {
-		return nil, "", err
-	}
 	s.changing.Lock()
 	defer s.changing.Unlock()
+	if err := s.allows(grant); err != nil {
+		return nil, "", GrantError{err}
+	}
+	most := maxTokens
+	if grant.Issuer != "" {
+		most = maxIssuedTokens
+	}
 	s.dropEnded()
-	switch agent := s.agents[grant.Agent]; {
-	case agent == nil:
-		return nil, "", fmt.Errorf("there is no agent %q; `selectgate agent list` shows them", grant.Agent)
-	case s.isRevoked(agent):
-		return nil, "", fmt.Errorf("the agent %q is revoked; `selectgate agent add NAME --rotate` gives it a new password and lifts that", grant.Agent)
-	case len(s.tokens) >= maxTokens:
-		return nil, "", fmt.Errorf("there are already %d tokens; revoke some, or give them shorter lives", maxTokens)
-	case len(s.ended) >= maxEnded:
-		return nil, "", fmt.Errorf("%d tokens have been revoked and have yet to expire; wait for that, and give tokens shorter lives", maxEnded)
+	switch {
+	case len(s.tokens) >= most:
+		return nil, "", fmt.Errorf("there are already %d tokens; revoke some, or give them shorter lives", len(s.tokens))
+	case len(s.ended) >= endedPerToken*most:
+		return nil, "", fmt.Errorf("%d tokens have been revoked and have yet to expire; wait for that, and give tokens shorter lives", len(s.ended))
 	}
 	prefix := strings.ToValidUTF8(grant.Agent[:min(len(grant.Agent), userPrefixBytes)], "")
 	user := prefix + "-" + strings.ToLower(rand.Text()[:userRandomBytes])
@@ -75,7 +99,7 @@ func (s *Store) Issue(grant Grant) (token *Login, password string, err error) {
 	token = &Login{
 		User: user, Agent: grant.Agent, Principal: grant.Principal, Account: cmp.Or(grant.Account, grant.Agent),
 		Hash:    credential.NewSalted(password, s.salt(user)),
-		Expires: s.wall().Add(grant.TTL).UTC(), Values: maps.Clone(grant.Values),
+		Expires: s.wall().Add(grant.TTL).UTC(), Values: maps.Clone(grant.Values), Narrowing: grant.Narrowing, Issuer: grant.Issuer,
 		live: newLive(), deadline: time.Now().Add(grant.TTL),
 	}
 	s.mu.Lock()
@@ -142,6 +166,8 @@ type Token struct {
 	Principal string    `json:"principal"`
 	Expires   time.Time `json:"expires"`
 	Set       Values    `json:"set,omitempty"`
+	Narrowing
+	Issuer string `json:"issuer,omitempty"`
 }
 
 // List returns the agents by name, each with its tokens by expiry.
@@ -151,7 +177,7 @@ func (s *Store) List() []Agent {
 	tokens := map[string][]Token{}
 	for _, t := range slices.SortedFunc(maps.Values(s.tokens), func(a, b *Login) int { return a.Expires.Compare(b.Expires) }) {
 		if s.Valid(t) {
-			tokens[t.Agent] = append(tokens[t.Agent], Token{User: t.User, Principal: t.Principal, Expires: t.Expires, Set: t.Values})
+			tokens[t.Agent] = append(tokens[t.Agent], Token{User: t.User, Principal: t.Principal, Expires: t.Expires, Set: t.Values, Narrowing: t.Narrowing, Issuer: t.Issuer})
 		}
 	}
 	agents := make([]Agent, 0, len(s.agents))

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
-
-	"github.com/selectgate/selectgate/internal/config"
 )
 
 // Values are what token('KEY') stands for in the policy of one token's sessions.
@@ -68,22 +66,4 @@ func (v Values) String() string {
 		pairs = append(pairs, key+"="+v[key])
 	}
 	return strings.Join(pairs, ", ")
-}
-
-// A filledAgent is a configured agent, and the same with a token's values in its policy.
-type filledAgent struct{ configured, filled *config.Agent }
-
-// Apply returns the agent as this login's sessions see it. Verdicts are cached by a policy's address,
-// so a token with values gets a policy that no other login has.
-func (l *Login) Apply(agent *config.Agent) *config.Agent {
-	if len(l.Values) == 0 {
-		return agent
-	}
-	if last := l.applied.Load(); last != nil && last.configured == agent {
-		return last.filled
-	}
-	filled, policy := *agent, *agent.Policy
-	filled.Policy, policy.Token = &policy, l.Values
-	l.applied.Store(&filledAgent{agent, &filled})
-	return &filled
 }

@@ -2,6 +2,8 @@ package login
 
 import (
 	"maps"
+	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -30,10 +32,21 @@ func TestValuesAreReadExactlyOrRefused(t *testing.T) {
 	}
 }
 
-func TestValuesTravelWithTheirTokenWhereOlderReleasesDoNotLook(t *testing.T) {
+func TestTermsTravelWithTheirTokenWhereOlderReleasesDoNotLook(t *testing.T) {
+	for _, grant := range []Grant{
+		{Values: Values{"customer": "3"}}, {Narrowing: Narrowing{Queries: []string{"q"}}}, {Narrowing: Narrowing{Tables: []string{"t"}}}, {Issuer: "backend"},
+	} {
+		grant.Agent, grant.TTL = "bare", time.Hour
+		testTravel(t, grant)
+	}
+}
+
+func testTravel(t *testing.T, grant Grant) {
 	here, there := newFixture(t), newFixture(t)
-	want := Values{"customer": "3"}
-	token, _, err := here.Issue(Grant{Agent: "bare", TTL: time.Hour, Values: want})
+	agent := &config.Agent{Policy: &classify.Policy{Queries: []*classify.Query{{Name: "q"}}}, Issuers: []string{"backend"}}
+	here.set("bare", agent)
+	there.set("bare", agent)
+	token, _, err := here.Issue(grant)
 	here.must(err)
 	here.restart()
 	facts, _, err := here.Merge(fleet.Facts{}, time.Now())
@@ -41,8 +54,8 @@ func TestValuesTravelWithTheirTokenWhereOlderReleasesDoNotLook(t *testing.T) {
 	_, _, err = there.Merge(facts, time.Now())
 	there.must(err)
 	for _, f := range []*fixture{here, there} {
-		if got, ok := f.Lookup(token.User); !ok || !maps.Equal(got.Values, want) {
-			t.Errorf("got %v, %t", got.Values, ok)
+		if got, ok := f.Lookup(token.User); !ok || !maps.Equal(got.Values, grant.Values) || !reflect.DeepEqual(got.Narrowing, grant.Narrowing) || got.Issuer != grant.Issuer {
+			t.Errorf("%+v has become %+v, %t", grant, got, ok)
 		}
 	}
 
@@ -77,5 +90,21 @@ func TestEachTokenWithValuesHasAPolicyOfItsOwn(t *testing.T) {
 	}
 	if next := one.Apply(reloaded).Policy; !next.ScopedCatalog || next.Token["k"] != "1" {
 		t.Errorf("after a reload the policy is %+v", next)
+	}
+}
+
+func TestALoginHasOnlyTheDatabasesOnWhichItCanRunSomething(t *testing.T) {
+	cfg, err := config.Parse([]byte(`databases: {a: {dsn: "postgres://u@127.0.0.1/a"}, b: {dsn: "postgres://u@127.0.0.1/b"}}
+queries: {q: {database: b, statement: SELECT 1}}
+agents: {x: {databases: [a, b], queries: [q]}}`), "c.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range []struct{ queries, tables, want []string }{
+		{want: []string{"a", "b"}}, {queries: []string{"q"}, want: []string{"b"}}, {queries: []string{"gone"}}, {[]string{"q"}, []string{"t"}, []string{"a", "b"}},
+	} {
+		if got := (&Login{Narrowing: Narrowing{c.queries, c.tables}}).Databases(cfg.Agents["x"]); !slices.Equal(got, c.want) {
+			t.Errorf("%+v: got %q", c, got)
+		}
 	}
 }

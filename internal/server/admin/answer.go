@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -56,6 +57,7 @@ type Login struct {
 	Principal string       `json:"principal"`
 	Expires   time.Time    `json:"expires,omitzero"`
 	Set       login.Values `json:"set,omitempty"`
+	login.Narrowing
 	// DSN is that of the agent's first database, and DSNs has one for each, by name.
 	DSN  string            `json:"dsn"`
 	DSNs map[string]string `json:"dsns"`
@@ -96,7 +98,7 @@ func perform(g *gate.Gate, reload Reloader, operator string, request Request) (a
 		answer.Halts = g.Halts()
 	case Revoke:
 		answer.Effect, err = g.Revoke(operator, request.Name, request.Reason)
-	case Issue, issueWithValues:
+	case Issue, issueWithTerms:
 		answer.Login, err = issue(g, operator, request)
 	case EndProbe:
 		answer.Usage = g.EndProbe(request.Name, request.Budget)
@@ -128,7 +130,7 @@ func issue(g *gate.Gate, operator string, request Request) (Login, error) {
 	if agent == nil {
 		return Login{}, fmt.Errorf("there is no agent %q; `selectgate agent list` shows them", request.Name)
 	}
-	grant := login.Grant{Agent: request.Name, Principal: request.Principal, TTL: request.TTL, Values: request.Values}
+	grant := login.Grant{Agent: request.Name, Principal: request.Principal, TTL: request.TTL, Values: request.Values, Narrowing: request.Narrowing}
 	if request.Probe {
 		grant.Account, grant.Principal = gate.ProbeAccount(request.Name, request.Budget), gate.ProbePrincipal
 	}
@@ -136,12 +138,19 @@ func issue(g *gate.Gate, operator string, request Request) (Login, error) {
 	if err != nil {
 		return Login{}, err
 	}
-	issued := newLogin(cfg, g.Addresses(), agent, token.User, password)
-	issued.Expires, issued.Set = token.Expires.Truncate(time.Second), token.Values
-	if token.Principal != "" {
-		issued.Principal = token.Principal
+	return NewToken(cfg, g.Addresses(), token, password), nil
+}
+
+// NewToken returns what is shown of a token that has just been made for one of cfg's agents.
+func NewToken(cfg *config.Config, listening map[classify.Dialect]string, token *login.Login, password string) Login {
+	agent := *cfg.Agents[token.Agent]
+	if open := token.Databases(&agent); len(open) > 0 { // it has none only if a reload came in between
+		agent.Databases = open
 	}
-	return issued, nil
+	issued := newLogin(cfg, listening, &agent, token.User, password)
+	issued.Principal, issued.Expires = cmp.Or(token.Principal, issued.Principal), token.Expires.Truncate(time.Second)
+	issued.Set, issued.Narrowing = token.Values, token.Narrowing
+	return issued
 }
 
 // recordEvent records what a command has done by itself. It takes no other type of event, so that

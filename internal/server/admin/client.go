@@ -60,8 +60,8 @@ func Send(ctx context.Context, stateDir string, request Request) (*Answer, error
 	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
 
 	request.Version = protocolVersion
-	if request.Action == Issue && len(request.Values) > 0 {
-		request.Action = issueWithValues
+	if request.Action == Issue && (len(request.Values) > 0 || request.Narrows()) {
+		request.Action = issueWithTerms
 	}
 	// A gateway that refuses a request may hang up in the middle of it, and its answer says why.
 	sendErr := json.NewEncoder(conn).Encode(request)

@@ -216,7 +216,7 @@ func PrintSessionsJSON(w io.Writer, sessions []gate.SessionStatus) error {
 
 // PrintAgents writes one line for each agent and each of its tokens.
 func PrintAgents(w io.Writer, agents []login.Agent) error {
-	rows := [][]string{{"AGENT", "USER", "LOGIN", "EXPIRES", "PRINCIPAL", "SET"}}
+	rows := [][]string{{"AGENT", "USER", "LOGIN", "EXPIRES", "PRINCIPAL", "SET", "ONLY", "ISSUER"}}
 	for _, agent := range agents {
 		kind := "password"
 		switch {
@@ -225,12 +225,24 @@ func PrintAgents(w io.Writer, agents []login.Agent) error {
 		case !agent.HasPassword:
 			kind = "tokens only"
 		}
-		rows = append(rows, []string{agent.Name, agent.Name, kind, "", agent.Principal, ""})
+		rows = append(rows, []string{agent.Name, agent.Name, kind, "", agent.Principal, "", "", ""})
 		for _, token := range agent.Tokens {
-			rows = append(rows, []string{agent.Name, token.User, "token", token.Expires.Format(time.RFC3339), cmp.Or(token.Principal, agent.Principal), token.Set.String()})
+			rows = append(rows, []string{
+				agent.Name, token.User, "token", token.Expires.Format(time.RFC3339), cmp.Or(token.Principal, agent.Principal),
+				token.Set.String(), only(token.Narrowing), token.Issuer,
+			})
 		}
 	}
 	return printTable(w, rows)
+}
+
+// only lists what a token is narrowed to.
+func only(n login.Narrowing) string {
+	var items []string
+	for _, query := range n.Queries {
+		items = append(items, query+"()")
+	}
+	return strings.Join(append(items, n.Tables...), ", ")
 }
 
 // PrintLogin writes a new login, with its password.
@@ -241,6 +253,9 @@ func PrintLogin(w io.Writer, l Login) error {
 	}
 	if len(l.Set) > 0 {
 		rows = append(rows, []string{"Set:", l.Set.String()})
+	}
+	if l.Narrows() {
+		rows = append(rows, []string{"Only:", only(l.Narrowing)})
 	}
 	for _, database := range slices.Sorted(maps.Keys(l.DSNs)) {
 		rows = append(rows, []string{"DSN:", l.DSNs[database]})

@@ -32,15 +32,15 @@ const (
 	Check    Action = "check"  // Name: an agent; SQL, Database, Dialect, Values
 	Reload   Action = "reload"
 	Agents   Action = "agents"
-	Issue    Action = "token"        // Name: an agent; TTL, Principal, Values, Probe, Budget
+	Issue    Action = "token"        // Name: an agent; TTL, Principal, Values, Narrowing, Probe, Budget
 	EndProbe Action = "probe_end"    // Name: an agent; Budget
 	Revoke   Action = "agent_revoke" // Name: an agent, or a token's user; Reason
 
 	RotateKey Action = "key_rotate"
 
-	// issueWithValues is what Send makes of an Issue with Values. A gateway that knows none refuses it,
-	// where it would ignore the field and make a plain token.
-	issueWithValues Action = "token_with_values"
+	// issueWithTerms is what Send makes of an Issue with Values or a Narrowing. A gateway that knows
+	// neither refuses it, where it would ignore the fields and make a plain token.
+	issueWithTerms Action = "token_with_terms"
 
 	noteRemove Action = "agent_remove" // Name: an agent; Event
 	noteAdd    Action = "agent_add"    // Name: an agent; Event.Details
@@ -56,6 +56,7 @@ type Request struct {
 	Principal string        `json:"principal,omitempty"`
 	TTL       time.Duration `json:"ttl_ns,omitempty"`
 	Values    login.Values  `json:"values,omitempty"`
+	login.Narrowing
 	// SQL need not be UTF-8.
 	SQL      []byte           `json:"sql,omitempty"`
 	Database string           `json:"database,omitempty"`
