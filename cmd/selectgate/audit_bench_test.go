@@ -1,6 +1,7 @@
 package main
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -16,7 +17,10 @@ import (
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
 )
 
-// BenchmarkAuditLog runs the real commands on large logs. The larger needs 10 GB of disk.
+var against = flag.String("against", "", "another build of selectgate, for BenchmarkAuditLog to compare with")
+
+// BenchmarkAuditLog runs the real commands on large logs. The larger needs 10 GB of disk. With -against
+// it also gives the CPU time and the peak memory as shares of that build's on the same log.
 //
 //	go test ./cmd/selectgate -run '^$' -bench AuditLog -benchtime 1x -timeout 1h
 func BenchmarkAuditLog(b *testing.B) {
@@ -34,7 +38,16 @@ func BenchmarkAuditLog(b *testing.B) {
 			} {
 				b.Run(line, func(b *testing.B) {
 					for b.Loop() {
-						measureAuditCommand(b, records, binary, append(strings.Fields("audit "+line), "--state-dir", dir))
+						args := append(strings.Fields("audit "+line), "--state-dir", dir)
+						cost := measureAuditCommand(b, binary, args)
+						b.ReportMetric(float64(records)/cost.wall.Seconds(), "records/s")
+						b.ReportMetric(float64(records)/cost.cpu.Seconds(), "records/cpu-s")
+						b.ReportMetric(cost.peakMB, "peak-MB")
+						if *against != "" {
+							other := measureAuditCommand(b, *against, args)
+							b.ReportMetric(cost.cpu.Seconds()/other.cpu.Seconds(), "cpu/against")
+							b.ReportMetric(cost.peakMB/other.peakMB, "peak/against")
+						}
 					}
 				})
 			}
@@ -50,7 +63,12 @@ func BenchmarkAuditLog(b *testing.B) {
 	}
 }
 
-func measureAuditCommand(b *testing.B, records int64, binary string, args []string) {
+type commandCost struct {
+	wall, cpu time.Duration
+	peakMB    float64
+}
+
+func measureAuditCommand(b *testing.B, binary string, args []string) commandCost {
 	var stderr strings.Builder
 	cmd, start := exec.CommandContext(b.Context(), binary, args...), time.Now()
 	cmd.Stderr = &stderr
@@ -58,11 +76,11 @@ func measureAuditCommand(b *testing.B, records int64, binary string, args []stri
 		b.Fatalf("%v: %s", err, &stderr)
 	}
 	state := cmd.ProcessState
-	b.ReportMetric(float64(records)/time.Since(start).Seconds(), "records/s")
-	b.ReportMetric(float64(records)/(state.UserTime()+state.SystemTime()).Seconds(), "records/cpu-s")
+	cost := commandCost{wall: time.Since(start), cpu: state.UserTime() + state.SystemTime()}
 	if usage, ok := state.SysUsage().(*syscall.Rusage); ok && runtime.GOOS == "linux" {
-		b.ReportMetric(float64(usage.Maxrss)*1024/1e6, "peak-MB")
+		cost.peakMB = float64(usage.Maxrss) * 1024 / 1e6
 	}
+	return cost
 }
 
 // writeLargeAuditLog writes at least so many calls, and goes on until the last file, which a start
