@@ -17,6 +17,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/selectgate/selectgate/internal/gate"
+	"github.com/selectgate/selectgate/internal/host/statefile"
 )
 
 const (
@@ -32,12 +33,13 @@ type Reloader func(operator string) (warnings []string, err error)
 
 // A Server answers the control socket of a running gateway.
 type Server struct {
-	gate     *gate.Gate
-	reload   Reloader
-	log      *zap.Logger
-	path     string
+	gate   *gate.Gate
+	reload Reloader
+	log    *zap.Logger
+	path   string
+	stop   func()
+	// listener is only keepUp's once Listen has returned.
 	listener *net.UnixListener
-	stop     context.CancelFunc
 	working  sync.WaitGroup
 	// unsaved says why the latest upkeep failed, and is nil if it did not.
 	unsaved atomic.Pointer[string]
@@ -57,38 +59,39 @@ func Listen(stateDir string, g *gate.Gate, reload Reloader, log *zap.Logger) (*S
 			zap.String("agent", halt.Agent), zap.String("operator", halt.Operator), zap.Time("since", halt.Since))
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	s.stop = stop
-	s.working.Go(func() { s.accept(ctx) })
+	s.stop = sync.OnceFunc(func() { // a second time, the socket may be another gateway's
+		stop()
+		s.working.Wait()
+		_ = os.Remove(s.path) // one that stays behind does no harm
+	})
+	s.startAccepting(ctx)
 	s.working.Go(func() { s.keepUp(ctx) })
 	return s, nil
 }
 
-func (s *Server) bind(path string) (err error) {
+func (s *Server) bind(path string) error {
 	// Whoever left a socket here has lost the folder's lock, and so is dead.
 	if info, err := os.Lstat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
 		if err := os.Remove(path); err != nil {
 			return err
 		}
 	}
-	if s.listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: path}); err != nil {
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
+	if err != nil {
 		return err
 	}
-	s.listener.SetUnlinkOnClose(false) // path may be an alias that is gone by then
+	listener.SetUnlinkOnClose(false) // path may be an alias that is gone by then
 	// Until the mode is set, the check of each peer keeps others out.
 	if err := os.Chmod(path, 0o600); err != nil {
-		return errors.Join(err, s.listener.Close())
+		return errors.Join(err, listener.Close())
 	}
+	s.listener = listener
 	return nil
 }
 
 // Close removes the socket, and waits for the commands that are under way.
 func (s *Server) Close() error {
 	s.stop()
-	if err := s.listener.Close(); errors.Is(err, net.ErrClosed) {
-		return nil // by now the socket may be another gateway's
-	}
-	_ = os.Remove(s.path) // one that stays behind does no harm
-	s.working.Wait()
 	return nil
 }
 
@@ -98,6 +101,7 @@ func (s *Server) keepUp(ctx context.Context) {
 		case <-time.After(upkeepInterval):
 		case <-ctx.Done():
 		}
+		s.restoreSocket(ctx)
 		err := s.gate.Upkeep()
 		if err == nil {
 			s.unsaved.Store(nil)
@@ -107,15 +111,35 @@ func (s *Server) keepUp(ctx context.Context) {
 	}
 }
 
-func (s *Server) accept(ctx context.Context) {
+// restoreSocket opens the socket again if a clean-up has taken it, since no halt could reach the gateway.
+func (s *Server) restoreSocket(ctx context.Context) {
+	if ctx.Err() != nil || !statefile.Missing(s.path) {
+		return
+	}
+	lost := s.listener
+	if withSocketPath(filepath.Dir(s.path), s.bind) != nil { // the folder is gone too, until the audit log makes it again
+		return
+	}
+	_ = lost.Close() // nobody can reach it
+	s.startAccepting(ctx)
+	s.log.Warn("the control socket was removed, and has been opened again", zap.String("path", s.path))
+}
+
+func (s *Server) startAccepting(ctx context.Context) {
+	listener := s.listener
+	s.working.Go(func() { s.accept(ctx, listener) })
+}
+
+func (s *Server) accept(ctx context.Context, listener *net.UnixListener) {
+	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
 	slots := make(chan struct{}, maxConnections)
-	for ctx.Err() == nil {
-		conn, err := s.listener.AcceptUnix()
-		if err != nil {
-			if ctx.Err() == nil { // most likely the whole system is out of descriptors
-				s.log.Warn("accepting on the control socket", zap.Error(err))
-				time.Sleep(100 * time.Millisecond)
-			}
+	for {
+		conn, err := listener.AcceptUnix()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil { // most likely the whole system is out of descriptors
+			s.log.Warn("accepting on the control socket", zap.Error(err))
+			time.Sleep(100 * time.Millisecond)
 			continue
 		}
 		slots <- struct{}{}

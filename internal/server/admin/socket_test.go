@@ -19,6 +19,7 @@ import (
 	"github.com/selectgate/selectgate/internal/config/configedit"
 	"github.com/selectgate/selectgate/internal/evidence"
 	"github.com/selectgate/selectgate/internal/gate"
+	"github.com/selectgate/selectgate/internal/testing/dbtest"
 )
 
 func must(t *testing.T, err error) {
@@ -75,6 +76,22 @@ func TestTheSocketIsPrivateAndReplacesAStaleOneAtAnyDepth(t *testing.T) {
 			must(t, Record(t.Context(), cfg.StateDir, audit.Event{Type: "export"}))
 			must(t, server.Close())
 			wantNotRunning()
+		})
+	}
+}
+
+func TestAHaltReachesAGatewayWhoseSocketOrStateFolderWasRemoved(t *testing.T) {
+	t.Parallel()
+	cfg := configure(t, "s")
+	server := listen(t, cfg)
+	for _, remove := range []func() error{
+		func() error { return os.Remove(server.path) },
+		func() error { return os.Rename(cfg.StateDir, cfg.StateDir+".old") },
+	} {
+		must(t, remove())
+		dbtest.Eventually(t, "a halt to arrive", func() bool {
+			_, err := Send(t.Context(), cfg.StateDir, Request{Action: Halt})
+			return err == nil
 		})
 	}
 }
