@@ -25,6 +25,7 @@ func TestAnAgentThatMayMakeNoCallCostsNoParseAndLittleLog(t *testing.T) {
 			"halted": {"", classify.RuleHalted, nil},
 			"paused": {"refusals_per_minute: 1", classify.RuleRate, []string{"DELETE FROM orders", "DELETE FROM orders"}},
 			"spent":  {"rows_per_hour: 30", classify.RuleBudget, []string{"SELECT id FROM orders"}},
+			"no log": {"log_bytes_per_hour: 150KB", classify.RuleBudget, []string{longQuery("id")}},
 		} {
 			g := testgate.Start(t, testgate.Setup{Server: server, Limits: bar.limits})
 			conn := g.Conn(t)

@@ -29,10 +29,11 @@ groups:
           summary: "Every agent is halted. See: selectgate status"
 
       - alert: SelectgateBudgetSpent
-        expr: selectgate_budget_used{limit=~".*_per_hour"} >= selectgate_budget_limit
+        # A row or a record is taken whole, so a budget can be spent while its gauge is below its limit.
+        expr: sum by (instance, agent) (increase(selectgate_calls_total{rule="budget"}[15m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: "Agent {{ $labels.agent }} has spent its {{ $labels.limit }}. See: selectgate status"
+          summary: "Agent {{ $labels.agent }}, or one of its tokens, has spent a budget. See: selectgate status"
 
       - alert: SelectgateAuditLogFailing
         # The counter also shows an outage that ended between two scrapes, as the loss of a file does.

@@ -12,10 +12,7 @@ tests:
       - {series: 'selectgate_agent_state{instance="b", agent="lark", state="halted"}', values: _x11 1x9 stale}
       - {series: 'selectgate_halted{instance="a"}', values: 0x50}
       - {series: 'selectgate_halted{instance="b"}', values: 0x10 1x9 0x30}
-      - {series: 'selectgate_budget_used{instance="a", agent="wren", limit="rows_per_hour"}', values: 499x10 500x9 0x30}
-      - {series: 'selectgate_budget_limit{instance="a", agent="wren", limit="rows_per_hour"}', values: 500x50}
-      - {series: 'selectgate_budget_used{instance="a", agent="wren", limit="max_running"}', values: 8x50}
-      - {series: 'selectgate_budget_limit{instance="a", agent="wren", limit="max_running"}', values: 8x50}
+      - {series: 'selectgate_calls_total{instance="a", agent="wren", verdict="allowed", rule="budget", outcome="overflow"}', values: 0x10 1x40}
       - {series: 'selectgate_ready{instance="a"}', values: 1x50}
       - {series: 'selectgate_audit_failures_total{instance="a"}', values: 0x10 1x40}
       - {series: 'selectgate_ready{instance="b"}', values: 1x10 0x9 1x30}
@@ -29,14 +26,14 @@ tests:
       - {series: 'selectgate_certificate_expiry_timestamp_seconds{instance="a"}', values: 1210260x20 9000000x30}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 10m, exp_samples: []}
-      - expr: count by (alertname, instance, agent, database, limit) (ALERTS{alertstate="firing"})
+      - expr: count by (alertname, instance, agent, database) (ALERTS{alertstate="firing"})
         eval_time: 13m
         exp_samples:
           - {value: 1, labels: '{alertname="SelectgateWriteAttempt", instance="a", agent="wren"}'}
           - {value: 1, labels: '{alertname="SelectgateAgentPaused", instance="a", agent="wren"}'}
           - {value: 1, labels: '{alertname="SelectgateAgentHalted", instance="a", agent="lark"}'}
           - {value: 1, labels: '{alertname="SelectgateHalted", instance="b"}'}
-          - {value: 1, labels: '{alertname="SelectgateBudgetSpent", instance="a", agent="wren", limit="rows_per_hour"}'}
+          - {value: 1, labels: '{alertname="SelectgateBudgetSpent", instance="a", agent="wren"}'}
           - {value: 1, labels: '{alertname="SelectgateAuditLogFailing", instance="a"}'}
           - {value: 1, labels: '{alertname="SelectgateAuditLogFailing", instance="b"}'}
           - {value: 1, labels: '{alertname="SelectgateShippingLags", instance="a"}'}

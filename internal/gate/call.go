@@ -136,10 +136,14 @@ func (s *Session) turnAway(c *call, req *request) *classify.Refusal {
 	if refusal := s.gate.halts.refusal(s.actor.Agent); refusal != nil {
 		return refusal
 	}
-	if req.size > maxFreeBytes && !c.recorded {
-		return s.account.Check()
+	if req.size <= maxFreeBytes || c.recorded {
+		return nil
 	}
-	return nil
+	if refusal := s.account.Check(); refusal != nil || req.size > s.agent.Limits.MaxStatementBytes {
+		return refusal
+	}
+	// Records are taken whole, so the log's budget is spent before its last byte is.
+	return s.account.CheckLog(int64(len(req.sql)))
 }
 
 func (s *Session) classify(c *call, req *request) *classify.Refusal {

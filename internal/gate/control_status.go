@@ -61,7 +61,7 @@ func (g *Gate) Status() Status {
 		}
 		account := g.ledger.Account(listed.Name, agent.Limits)
 		line := AgentStatus{Name: listed.Name, State: "active", Usage: account.Usage()}
-		switch stopped, refusal := g.halts.refusal(listed.Name), account.Check(); {
+		switch stopped, refusal := g.halts.refusal(listed.Name), cmp.Or(account.Check(), account.CheckLog(shortCallBytes)); {
 		case listed.Revoked:
 			line.State = "revoked"
 		case stopped != nil && stopped == g.halts.block(listed.Name):

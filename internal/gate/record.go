@@ -18,6 +18,8 @@ var errAudit = classify.Refuse(classify.RuleAudit, "the audit log cannot be writ
 const (
 	// eventBytes is what log_bytes_per_hour is charged for a login or logout.
 	eventBytes = 500
+	// shortCallBytes is about what it is charged for the shortest of calls.
+	shortCallBytes = 1024
 	// maxErrorBytes bounds an error in the log. A database's error can quote any amount of data.
 	maxErrorBytes = 2000
 	// maxUnparsedBytes is how much is kept of a statement that is refused before it is parsed.

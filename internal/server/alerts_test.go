@@ -36,3 +36,21 @@ func TestAlertRulesUseOnlySeriesThatAGatewayHas(t *testing.T) {
 		}
 	}
 }
+
+func TestASpentBudgetShowsThoughSomeOfItIsLeft(t *testing.T) {
+	for limit, state := range map[string]string{"bytes_per_hour: 1KiB": "active", "log_bytes_per_hour: 8KiB": "limited"} {
+		g, _ := monitored(t, testgate.Setup{Server: dbtest.Newest(t, classify.Postgres), Limits: limit})
+		dbtest.Eventually(t, "the budget to be spent", func() bool {
+			_, err := answer(t, g, "SELECT repeat('x', 300)")
+			return testgate.Rule(err) == classify.RuleBudget
+		})
+		_, served := get(t, g, "/metrics")
+		if !regexp.MustCompile(`selectgate_calls_total\{.*rule="budget".*\} 1\n`).MatchString(served) {
+			t.Errorf("%s: the alert's series has not counted the refusal", limit)
+		}
+		// Smaller results still fit the first, but no call fits the second.
+		if got := status(t, g).Agents[0].State; got != state {
+			t.Errorf("%s: the agent is %s, want %s", limit, got, state)
+		}
+	}
+}

@@ -232,6 +232,13 @@ func (a *Account) Take(rowCount, byteCount int64) *classify.Refusal {
 	return nil
 }
 
+// CheckLog refuses as TakeLog would, and counts nothing.
+func (a *Account) CheckLog(byteCount int64) *classify.Refusal {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.afford(logBytes, byteCount)
+}
+
 // TakeLog spends bytes that are about to be written to the audit log.
 func (a *Account) TakeLog(byteCount int64) *classify.Refusal {
 	a.mu.Lock()

@@ -105,6 +105,11 @@ func (s *Accounts) Take(rowCount, byteCount int64) *classify.Refusal {
 	return s.ask(func(a *Account) *classify.Refusal { return a.Take(rowCount, byteCount) })
 }
 
+// CheckLog refuses as TakeLog would, and counts nothing.
+func (s *Accounts) CheckLog(byteCount int64) *classify.Refusal {
+	return s.ask(func(a *Account) *classify.Refusal { return a.CheckLog(byteCount) })
+}
+
 // TakeLog spends bytes that are about to be written to the audit log.
 func (s *Accounts) TakeLog(byteCount int64) *classify.Refusal {
 	return s.ask(func(a *Account) *classify.Refusal { return a.TakeLog(byteCount) })
