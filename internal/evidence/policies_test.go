@@ -11,6 +11,7 @@ import (
 
 	"github.com/selectgate/selectgate/audit"
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
+	"github.com/selectgate/selectgate/internal/evidence/policy"
 )
 
 func documentWith(maxRows int) string {
@@ -75,4 +76,17 @@ func TestBundleCarriesThePoliciesOfItsOwnAgentsOnly(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAnAgentsPolicyHoldsOnlyItsOwnQueriesAndIssuers(t *testing.T) {
+	const document = `{"agents":{"lark":{"queries":["both","pay"]},"wren":{"queries":["both"]}},` +
+		`"issuers":{"hr":{"agents":["lark"]},"web":{"agents":["wren"]}},"queries":{"both":{"statement":"1"},"pay":{"statement":"2"}}}`
+	parts := must(policy.Split(document))
+	if got := parts.Document(); got != document || !parts.Whole() {
+		t.Errorf("the whole is %s", got)
+	}
+	const want = `{"agents":{"wren":{"queries":["both"]}},"issuers":{"web":{"agents":["wren"]}},"queries":{"both":{"statement":"1"}}}`
+	if got := parts.Only([]string{"wren"}).Document(); got != want {
+		t.Errorf("wren's is %s", got)
+	}
 }

@@ -1,8 +1,9 @@
 // Package policy is the form in which the audit log holds a configuration.
 //
 // A document is a JSON object with the configuration's keys. The log holds it in parts: one for each
-// agent, one for each database, and a root with the rest and the hashes of those. So a bundle can give
-// one agent's policy, under the hash that its calls name, and say nothing of the others.
+// agent with its queries and issuers, one for each database, and a root with the rest and the hashes of
+// those. So a bundle can give one agent's policy, under the hash that its calls name, and say nothing
+// of the others.
 package policy
 
 import (
@@ -21,6 +22,8 @@ import (
 const (
 	agentsKey    = "agents"
 	databasesKey = "databases"
+	queriesKey   = "queries"
+	issuersKey   = "issuers"
 	partsKey     = "parts"
 )
 
@@ -44,13 +47,17 @@ func Split(document string) (Policy, error) {
 	}
 	var policy Policy
 	hashes := []string{}
+	whole, _ := decode(document) // a copy from which nothing is moved
 	for _, key := range []string{agentsKey, databasesKey} {
 		entries, _ := root[key].(object)
 		for _, name := range slices.Sorted(maps.Keys(entries)) {
-			part := Part{Agent: name, Text: encode(object{key: object{name: entries[name]}})}
-			if key == databasesKey {
-				part.Agent, part.Database = "", name
+			part, members := Part{Database: name}, object{key: object{name: entries[name]}}
+			if key == agentsKey {
+				part = Part{Agent: name}
+				move(members, root, whole, queriesKey, func(query string, _ any) bool { return lists(entries[name], queriesKey, query) })
+				move(members, root, whole, issuersKey, func(_ string, issuer any) bool { return lists(issuer, agentsKey, name) })
 			}
+			part.Text = encode(members)
 			policy, hashes = append(policy, part), append(hashes, Hash(part.Text))
 		}
 		delete(root, key)
@@ -58,6 +65,29 @@ func Split(document string) (Policy, error) {
 	slices.Sort(hashes) // or their order would tell of the names
 	root[partsKey] = hashes
 	return append(policy, Part{Text: encode(root)}), nil
+}
+
+// move copies the wanted entries under key from the whole document to a part, and removes them from the root.
+func move(part, root, whole object, key string, wanted func(name string, entry any) bool) {
+	entries, _ := whole[key].(object)
+	left, _ := root[key].(object)
+	moved := object{}
+	for name, entry := range entries {
+		if wanted(name, entry) {
+			moved[name], part[key] = entry, moved
+			delete(left, name)
+		}
+	}
+	if len(left) == 0 {
+		delete(root, key)
+	}
+}
+
+// lists reports whether an entry has name in its list under key.
+func lists(entry any, key, name string) bool {
+	members, _ := entry.(object)
+	list, _ := members[key].([]any)
+	return slices.Contains(list, any(name))
 }
 
 // Hash returns the hash of a part's text.
