@@ -176,6 +176,16 @@ func TestAReloadKeepsTheOldConfigurationIfItsNewDSNIsRejected(t *testing.T) {
 				t.Errorf("%s: got %v", bad, err)
 			}
 		}
+		if _, err := reload(t, g, testgate.Setup{Server: database, DSN: url("right"), Policy: "hunter2: x"}); err == nil || !strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("a password in a key's place gave %v", err)
+		}
+		reasons := ""
+		for _, event := range g.Events(t) {
+			reasons += event.Error + "\n"
+		}
+		if strings.Count(reasons, "databases.shop") != 3 || !strings.Contains(reasons, "unknown key ?") || regexp.MustCompile("hunter2|reloaded").MatchString(reasons) {
+			t.Errorf("the log gives these reasons:\n%s", reasons)
+		}
 		if orders, err := answer(t, g, "SELECT count(*) FROM orders"); err != nil || orders != "30" {
 			t.Errorf("afterwards a session got %q, %v", orders, err)
 		}

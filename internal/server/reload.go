@@ -10,6 +10,7 @@ import (
 
 	"github.com/selectgate/selectgate/audit"
 	"github.com/selectgate/selectgate/internal/config"
+	"github.com/selectgate/selectgate/internal/evidence/redact"
 	"github.com/selectgate/selectgate/internal/server/admin"
 )
 
@@ -39,7 +40,8 @@ func (s *Server) reload(operator string) (warnings []string, err error) {
 	}
 	if err != nil {
 		s.log.Error("the reload failed, and the old configuration stays in force", zap.Error(err))
-		_ = s.audit.Event(audit.Event{Type: "reload", Operator: operator, Policy: old.Hash, Error: err.Error()}) // err is the news
+		// What the error quotes is from the file or a DSN, and may be a secret in the wrong place.
+		_ = s.audit.Event(audit.Event{Type: "reload", Operator: operator, Policy: old.Hash, Error: redact.Quotations(err.Error())}) // err is the news
 		return nil, err
 	}
 	s.certificate.Store(certificate)

@@ -3,6 +3,7 @@ package redact
 import (
 	"iter"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -51,8 +52,12 @@ func RowData(message string, stored ...string) string {
 		}
 	}
 	for quotation := range quotationsOf(text) {
+		hasWord := false
 		for from, to := range words(quotation) {
-			suspect = suspect || !isStored[strings.ToLower(quotation[from:to])] && !clauses.MatchString(quotation)
+			hasWord, suspect = true, suspect || !isStored[strings.ToLower(quotation[from:to])] && !clauses.MatchString(quotation)
+		}
+		if !hasWord && !suspect { // a sign out of a value, or one of the statement's
+			suspect = !slices.ContainsFunc(stored, func(other string) bool { return strings.Contains(other, quotation) })
 		}
 	}
 	if suspect {
@@ -195,9 +200,9 @@ var vocabulary = func() map[string]bool {
 		a aborted access administrator after aggregate alias all allowed already ambiguous an and any
 		appear are argument arguments array as at be because been before bigint binary bind block
 		boolean by byte call called can canceled canceling cancelled cannot cast character check client
-		clause closed collation collations column columns command commands conflict connection contains
+		clause closed collation collations column columns command commands configuration conflict connection contains
 		conversion convert corresponds could current cursor data database date deadlock decimal denied
-		detected determine different distinct division do does doesn double due during each empty
+		detected determine different digit distinct division do does doesn double due duplicate during each empty
 		encoding end entry enum error exceeded execute execution exist exists expected expression
 		expressions failed field for format found from function functions gone group has have having
 		identifier ignored illegal in incompatible incorrect index input integer interrupted interval
@@ -208,7 +213,7 @@ var vocabulary = func() map[string]bool {
 		read real recognized recovery reference regular relation request required requires result
 		returned returns right row rows same schema select sequence server set should smallint specified
 		sql statement string subquery supplies supported syntax t table terminating text than that the
-		this time timeout timestamp to token too transaction truncated type types union unique unknown
+		this time timeout timestamp to token too transaction truncated type types union unique unit unknown
 		unrecognized unsigned unterminated until use used user uuid value values varying version view was
 		where which window with within without wrong you your zero zone`) {
 		set[word] = true

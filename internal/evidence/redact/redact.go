@@ -86,15 +86,20 @@ func Fingerprint(call Call, clean, original string) string {
 	return fmt.Sprintf("%016x", hash.Sum64())
 }
 
+// Quotations removes all that a message quotes, from its first quote to its last.
+func Quotations(message string) string {
+	hidden := make(mask, len(message))
+	hidden.quotations(message)
+	return hidden.apply(message)
+}
+
 // FailedLogin removes what a client typed at a login that failed, since a password often lands in the
 // wrong box. The user's name stays if it is that of an agent or of one of its tokens.
 func FailedLogin(agent string, database, message *string, details *map[string]string) {
 	if *database != "" {
 		*database = Mark
 	}
-	hidden := make(mask, len(*message))
-	hidden.quotations(*message)
-	*message = hidden.apply(*message)
+	*message = Quotations(*message)
 	if agent == "" && (*details)["user"] != "" {
 		*details = maps.Clone(*details)
 		(*details)["user"] = Mark

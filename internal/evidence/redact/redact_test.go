@@ -219,11 +219,13 @@ func TestRowDataLeavesAnErrorAndWhatTheCallSaidStays(t *testing.T) {
 		`invalid input syntax for type integer: "Ann Lee,Bo…`:                                              `invalid input syntax for type integer: ?…`,
 		`ERROR 1105 (HY000): XPATH syntax error: '~李雷'`:                                                    `ERROR 1105 (HY000): ? syntax error: ?`,
 		`ERROR 1690 (22003): BIGINT value is out of range in '(4111111111111111 * 7)'`:                     `ERROR 1690 (22003): BIGINT value is out of range in ?`,
+		`invalid input syntax for type integer: "+$"`:                                                      `invalid input syntax for type integer: ?`,
 		`no salary of 91000.50 for Ann Lee`:                                                                `no ? of ? for ?`,
 
 		`column "nme" does not exist`:                    "",
 		`invalid input syntax for type integer: "given"`: "",
 		`function frob(integer) does not exist`:          "",
+		`syntax error at or near "::"`:                   "",
 		`division by zero`:                               "",
 		`Unknown column 'nme' in 'field list'`:           "",
 		`Table 'shop.custmers' doesn't exist`:            "",
