@@ -1,16 +1,13 @@
 package export
 
 import (
-	"regexp"
 	"strings"
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/evidence"
+	"github.com/selectgate/selectgate/internal/operator/policy/personal"
+	"github.com/selectgate/selectgate/internal/upstream"
 )
-
-// personalName matches the last part of a column's name, in lower case, if it suggests personal data or a secret.
-var personalName = regexp.MustCompile(`(e_?mail|phone|passw|passport|birth|salary|secret|api_?key|address|(first|last|full|sur|given|family)_?name|` +
-	`card_?(no|num)|credit_?card|(tax|national)_?(id|no|num)|social_?security|post_?code|postal|zip_?code|[._](ssn|dob|iban|cvv|token|mobile|zip|street)(_|$))[^.]*$`)
 
 // maxJudged bounds the columns whose answer is remembered.
 const maxJudged = 50_000
@@ -43,7 +40,9 @@ func (s *sensitivity) learn(hash string) {
 func (s *sensitivity) covers(column string) bool {
 	sensitive, judged := s.judged[column]
 	if !judged {
-		sensitive = personalName.MatchString(strings.ToLower(column)) || evidence.MatchesColumn(s.patterns, column)
+		name := column[strings.LastIndexByte(column, '.')+1:]
+		_, named := personal.Examine(upstream.ListedColumn{Name: cut(name, maxName), Type: upstream.TextType}, nil)
+		sensitive = named || evidence.MatchesColumn(s.patterns, column)
 		if len(s.judged) < maxJudged && len(column) <= maxName {
 			s.judged[strings.Clone(column)] = sensitive
 		}
