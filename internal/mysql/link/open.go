@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
-	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -126,11 +125,6 @@ func beneath(conn net.Conn) net.Conn {
 	return conn
 }
 
-// coveredByLogin matches an init_connect that sets nothing but what a session.Login holds. A reset does
-// not run init_connect again, so with any other the link cannot be made as good as new.
-var coveredByLogin = regexp.MustCompile(`(?i)^(?:\s*SET\s+(?:NAMES\s|CHARACTER\s+SET\s|(?:SESSION\s+)?` +
-	`(?:character_set_(?:client|connection|results)|collation_connection|sql_mode|autocommit)\s*=)(?:[\w\s]|'[\w,]*')*(?:;|$))*\s*$`)
-
 // learn asks a new connection what it is.
 func (l *Link) learn() error {
 	l.queue([]session.Question{l.Login.Learn()})
@@ -142,7 +136,7 @@ func (l *Link) learn() error {
 		}
 		row := table.Rows[0]
 		l.thread.id, _ = strconv.ParseUint(row[0].Text(), 10, 64) // no thread is 0, so a kill would do nothing
-		l.thread.server, l.resettable = row[1].Text(), coveredByLogin.Match(row[2].Data)
+		l.thread.server, l.resettable = row[1].Text(), session.LoginCovers(row[2].Text())
 		// The client was promised extended metadata before it named its database, which may be on MySQL.
 		extend = l.extended && !table.Columns[0].IsExtended()
 		return nil

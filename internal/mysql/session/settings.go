@@ -85,7 +85,7 @@ func literal(value proto.Value) string {
 	switch text := string(value.Data); {
 	case value.Null:
 		return "NULL"
-	case isNumber(text):
+	case isNumber(strings.TrimPrefix(text, "-")):
 		return text
 	case madeOf(text, letters+digits+",:=+/-"):
 		return "'" + text + "'"
@@ -105,6 +105,24 @@ func (l *Login) Learn() Question {
 		}
 		return nil
 	})
+}
+
+// LoginCovers reports whether a server's init_connect sets nothing but what a Login holds. A reset does not
+// run init_connect again, so with any other a link cannot be made as good as new.
+func LoginCovers(initConnect string) bool {
+	uncovered := func(s classify.Setting) bool {
+		return !slices.Contains(coveredByLexing, s.Name) && s.Name != myclassify.Autocommit && (s.Name != myclassify.Isolation || s.Local)
+	}
+	// The classifier takes nothing after a SET NAMES. A cut inside quotes leaves a piece that it refuses.
+	for piece := range strings.SplitSeq(initConnect, ";") {
+		verdict := myclassify.Classify(piece, myclassify.Session{}, &classify.Policy{}, nil)
+		if verdict.Refusal != nil || len(verdict.Tables) > 0 || slices.ContainsFunc(verdict.Statements, func(s classify.Statement) bool {
+			return s.Kind != classify.Empty && s.Kind != classify.Set || len(s.Variables) > 0 || slices.ContainsFunc(s.Settings, uncovered)
+		}) {
+			return false
+		}
+	}
+	return true
 }
 
 func isolationVariable(mariadb bool) string {

@@ -102,7 +102,7 @@ func (b *bench) time(name string, d database, rounds int, once func(database, ro
 			times[i] = append(times[i], took.Seconds()*1000)
 		}
 	}
-	fmt.Printf("| %s | %s | %.0f ms | %.0f ms | %.2f |\n", name, d.Engine, median(times[0]), median(times[1]), median(times[1])/median(times[0]))
+	fmt.Printf("| %s | %s | %.1f ms | %.1f ms | %.2f |\n", name, d.Engine, median(times[0]), median(times[1]), median(times[1])/median(times[0]))
 	return nil
 }
 

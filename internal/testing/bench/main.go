@@ -83,6 +83,9 @@ func run() (err error) {
 	if err := b.distance(postgres); err != nil {
 		return err
 	}
+	if err := b.largeCatalog(postgres); err != nil {
+		return err
+	}
 	if err := b.halting(postgres); err != nil {
 		return err
 	}
