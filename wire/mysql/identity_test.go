@@ -128,7 +128,7 @@ func TestChangeUserToTheSameLoginStartsAnew(t *testing.T) {
 			t.Errorf("%s: a wrong password gave %q, and must end the connection", plugin, answer)
 		}
 	}
-	if call := g.Call(t, "wrong password"); call.Verdict != "refused" {
+	if call := g.Call(t, "failed to log in"); call.Verdict != "refused" {
 		t.Errorf("recorded as %+v", call)
 	}
 }

@@ -144,7 +144,7 @@ func (c *client) changeUser(f proto.Fields) error {
 		}
 	}
 	if !proved {
-		_ = c.refuse("COM_CHANGE_USER with a wrong password", "connect again") // for the record
+		_ = c.refuse("COM_CHANGE_USER that failed to log in", "connect again") // for the record
 		return errors.Join(accessDenied(again, c.host), errHangUp)
 	}
 	if err := c.startOver(c.session.LogInAgain(again.collation)); err != nil {

@@ -19,15 +19,18 @@ import (
 
 const many = "calls_per_minute: 1000000, refusals_per_minute: 100000, max_connections: 200, statement_timeout: 10m"
 
+// noRows gives a direct connection the FOUND_ROWS() of a new one. MariaDB starts it with that of its thread's last client.
+const noRows = "SELECT 1 LIMIT 0"
+
 func TestInterleavedSessionsOnASmallPoolEachSeeTheirOwnConnection(t *testing.T) {
 	steps := []string{
-		counted, "SELECT id FROM shop.customers", "SELECT 1", "SELECT CAST(name AS SIGNED) FROM shop.customers LIMIT 3", "SELECT nothing FROM shop.orders",
+		counted, "SELECT id FROM shop.customers", "SELECT 1", "SELECT CAST(name AS SIGNED) FROM shop.customers LIMIT 3", "SELECT nothing", "SELECT (SELECT id FROM shop.orders)",
 		foundRows, foundRows, "SELECT ROW_COUNT()", "SHOW WARNINGS", "SHOW WARNINGS", "SHOW ERRORS", "SELECT @@warning_count", "ping", "reset",
 		"SET @n = 7", "SET @n = CONCAT(IFNULL(@n, ''), 'x'), @`b c` = 2.50", "SELECT @m := COUNT(*) FROM shop.orders", "SELECT MAX(name) INTO @m FROM shop.customers",
 		"SELECT @n, @m, @`b c`", "SELECT @n, @m, @`b c`", "SET NAMES latin1", "SET NAMES utf8mb4 COLLATE utf8mb4_bin", "SELECT 'a' = 'A', _utf8mb4 x'c3a9'",
 		"SET sql_mode = 'ANSI_QUOTES'", "SET sql_mode = DEFAULT", `SELECT "id" FROM shop.customers LIMIT 1`, "SET time_zone = '+03:00'", "SET time_zone = DEFAULT",
 		"SELECT placed_at FROM shop.orders WHERE id = 1", "SET sql_select_limit = 4", "SET max_join_size = 100000000, sql_big_selects = 1", "SELECT @@sql_big_selects",
-		"USE information_schema", "USE shop", "USE shop", "SELECT DATABASE(), @@collation_database", "SET autocommit = 1", "SELECT @@autocommit", "COMMIT", "ROLLBACK",
+		"USE information_schema", "USE shop", "USE shop", "SELECT DATABASE()", "SET autocommit = 1", "SELECT @@autocommit", "COMMIT", "ROLLBACK",
 		"execute", "execute",
 	}
 	inTransaction := []string{"BEGIN", "SET autocommit = 0", "SAVEPOINT a", "ROLLBACK TO a"}
@@ -71,6 +74,7 @@ func TestInterleavedSessionsOnASmallPoolEachSeeTheirOwnConnection(t *testing.T) 
 			if p == nil {
 				p = &pair{gated: side{session: gated(t, g)}, direct: side{session: direct(t, server)}}
 				pairs[i] = p
+				p.direct.run(noRows)
 			}
 			script := []string{steps[random.IntN(len(steps))]}
 			switch {
@@ -144,17 +148,17 @@ func TestVariablesKeepTheirTypesFromLinkToLink(t *testing.T) {
 		for _, value := range []string{
 			"-3", "-9223372036854775808", "18446744073709551615", "CAST(5 AS UNSIGNED)", "2.50", "CAST(7 AS DECIMAL(9))", "-0.000000000000000000000000000001",
 			"0.1e0 + 0.2e0", "1e300", "3e0", "-1.7976931348623157e308", "''", `'it''s \\ \0'`, "_latin1 x'e9' COLLATE latin1_bin", "CONVERT('x' USING utf16)", "x'00ff'", "b'101'",
-			"NULL", "CAST(NULL AS SIGNED)", "1 / 0", "1e0 / 0", "NULLIF('a', 'a')", "TIMESTAMP '2024-02-29 01:02:03.5'", "JSON_OBJECT('a', 1)", "POINT(1, 2)", "REPEAT('é', 30000)",
+			"NULL", "CAST(NULL AS SIGNED)", "1 / 0", "1e0 / 0", "NULLIF('a', 'a')", "TIMESTAMP '2024-02-29 01:02:03.5'", "JSON_OBJECT('a', 1)", "REPEAT('é', 30000)",
 		} {
 			var answers [2][]string
 			for i, s := range []session{through, beside} {
-				s.run("SET @V = " + value)
+				s.run("SET @V = _latin1 'before', @V = " + value)
 				other.want("1", "SELECT @v IS NULL")
 				s.send("\x03SELECT @v, @v = 'É', CHARSET(@v), COLLATION(@v), COERCIBILITY(@v), HEX(@v), @v / 3")
 				answers[i] = s.result()
 			}
 			if !slices.Equal(answers[0], answers[1]) {
-				t.Errorf("%s:\n got %.200q\nwant %.200q", value, answers[0], answers[1])
+				t.Fatalf("%s:\n got %.200q\nwant %.200q", value, answers[0], answers[1])
 			}
 		}
 	})
@@ -183,6 +187,10 @@ func TestWhatCannotBeCarriedOverKeepsItsLink(t *testing.T) {
 		"large variable": {func(s session) func() {
 			s.run("SET @v = REPEAT('x', 100000)")
 			return func() { s.want("100000", "SELECT LENGTH(@v)") }
+		}, "SET @v = NULL"},
+		"geometry": {func(s session) func() {
+			s.run("SET @v = POINT(1, 2)")
+			return func() { s.want("2", "SELECT ST_Y(@v)") }
 		}, "reset"},
 		"unusual name": {func(s session) func() {
 			s.run("SET @`é` = 4")
@@ -218,7 +226,8 @@ func TestALinkThatChangesHandsCarriesNothing(t *testing.T) {
 		t.Cleanup(func() { dbtest.Exec(t, server, "shop", "DROP VIEW leaving", "DROP FUNCTION leave_things") })
 		const state = "SELECT FOUND_ROWS(), @@warning_count, @left, @mine, @@div_precision_increment, @@time_zone, LAST_INSERT_ID(), DATABASE(), @@collation_database, @@autocommit"
 		first, admin := gated(t, g), direct(t, server)
-		want := direct(t, server).transcript(state)
+		admin.run(noRows)
+		want := admin.transcript(state)
 		first.run("SET @mine = 1, time_zone = '+04:00'", "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED", "USE information_schema")
 		for _, before := range []string{"SET autocommit = 1", "SET autocommit = 0"} {
 			first.run(before, "SELECT taken, CAST('x' AS SIGNED) FROM shop.leaving, shop.orders", "COMMIT")

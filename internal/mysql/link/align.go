@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
@@ -112,7 +111,7 @@ func (l *Link) confirm() error {
 // As a rule it is nothing.
 func (l *Link) enter(state *session.State) (confirm bool) {
 	if l.lacksVariables && len(state.Variables) > 0 {
-		l.command(protocol.COM_QUERY, assignments(state.Variables), func(_ *proto.Table, refusal error) error {
+		l.command(protocol.COM_QUERY, state.Variables.SQL(), func(_ *proto.Table, refusal error) error {
 			if refusal != nil {
 				return session.ErrVariables
 			}
@@ -136,7 +135,7 @@ func (l *Link) enter(state *session.State) (confirm bool) {
 		l.say("SET SESSION TRANSACTION READ ONLY, ISOLATION LEVEL " + state.Isolation)
 	}
 	if changes := l.changes(state); len(changes) > 0 {
-		l.say(assignments(changes))
+		l.say(changes.SQL())
 	}
 	l.guarded, l.lexing, l.settings = true, state.Lexing, state.Settings
 	l.autocommit, l.isolation, l.timeout = state.Autocommit, state.Isolation, state.Timeout
@@ -180,14 +179,6 @@ func (l *Link) changes(state *session.State) (changes session.Settings) {
 		}
 	}
 	return append(changes, state.Settings...)
-}
-
-func assignments(settings session.Settings) string {
-	items := make([]string, len(settings))
-	for i, setting := range settings {
-		items[i] = setting.Name + " = " + setting.Literal
-	}
-	return "SET " + strings.Join(items, ", ")
 }
 
 // use queues a change of database. The server reads the name in the client's character set.

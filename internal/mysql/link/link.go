@@ -168,7 +168,11 @@ func (l *Link) say(statements ...string) {
 
 func (l *Link) queue(questions []session.Question) {
 	for _, question := range questions {
-		l.command(protocol.COM_QUERY, question.SQL(), question.Answer)
+		command := protocol.COM_QUERY
+		if question.SQL() == "" {
+			command = protocol.COM_PING
+		}
+		l.command(command, question.SQL(), question.Answer)
 	}
 }
 

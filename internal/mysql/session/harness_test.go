@@ -60,7 +60,7 @@ func judge(sql string, state myclassify.Session) (*classify.Verdict, error) {
 
 func row(values ...string) (row []proto.Value) {
 	for _, value := range values {
-		row = append(row, proto.Value{Data: []byte(value), Null: value == "NULL"})
+		row = append(row, proto.Value{Data: []byte(strings.TrimPrefix(value, "NULL")), Null: value == "NULL"})
 	}
 	return row
 }

@@ -14,7 +14,10 @@ type Question struct {
 	read func(*proto.Table, error) error
 }
 
-// SQL returns the statement to send.
+// ping is the question that resets ROW_COUNT() and leaves the conditions, which no statement does on MySQL.
+var ping Question
+
+// SQL returns the statement to send, or "" for a COM_PING.
 func (q Question) SQL() string { return q.sql }
 
 // Answer takes the server's rows, or its refusal. After an error the server's state is in doubt.

@@ -106,6 +106,7 @@ func TestLexingIsTheServersWordOrElseUnchanged(t *testing.T) {
 		same(t, "the flag under "+mode, c.Status()&protocol.SERVER_STATUS_NO_BACKSLASH_ESCAPED != 0, mode != "ORACLE")
 		same(t, "what the link is to assume", c.step.ServerLexing.Settings()[0].Literal+c.step.ServerLexing.Settings()[3].Literal, "'"+mode+"'NULL")
 	}
+	same(t, "a login's lexing", utf8mb4.Settings().SQL(), "SET @@session.sql_mode = 'STRICT_TRANS_TABLES', NAMES 'utf8mb4' COLLATE 'utf8mb4_general_ci'")
 	c, login := connect(t, true), Login{MariaDB: true}
 	c.values = map[string]string{"DATABASE()": "shop", "@@autocommit + 0": "1", "@@tx_isolation": "READ-COMMITTED", "character_set_client": "latin1"}
 	c.ask([]Question{login.Learn()})
@@ -155,7 +156,7 @@ func TestVariablesAreCarriedOrKeepTheLink(t *testing.T) {
 		{"SET @a = 1", column(protocol.MYSQL_TYPE_NEWDECIMAL, 0), "2.50", "@`a` = 2.50"},
 		{"SET @a = 1", column(protocol.MYSQL_TYPE_NEWDECIMAL, 0), "NULL", "@`a` = CAST(NULL AS DECIMAL(65))"},
 		{"SET @a = 1", blob, "'", "@`a` = _latin1 x'27' COLLATE `latin1_bin`"},
-		{"SET @a = 1", blob, "NULL", "@`a` = CONVERT(NULL USING latin1) COLLATE `latin1_bin`"},
+		{"SET @a = 1", blob, "NULL", "@`a` = _latin1 x'' COLLATE `latin1_bin`, @`a` = CONVERT(NULL USING latin1) COLLATE `latin1_bin`"},
 		{"SET @a = 1", blob, strings.Repeat("x", maxVariableBytes+1), "kept"},
 		{"SET @a = 1", column(protocol.MYSQL_TYPE_LONGLONG, 0), "1); DO (1", "kept"},
 		{"SET @a = 1", column(protocol.MYSQL_TYPE_GEOMETRY, 0), "x", "kept"},

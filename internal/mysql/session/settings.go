@@ -35,6 +35,17 @@ func (s Settings) With(change Setting) Settings {
 	return append(slices.DeleteFunc(slices.Clone(s), func(old Setting) bool { return old.Name == change.Name }), change)
 }
 
+// SQL returns the statement that makes them.
+func (s Settings) SQL() string {
+	items := make([]string, len(s))
+	for i, setting := range s {
+		if items[i] = setting.Name; setting.Literal != "" {
+			items[i] += " = " + setting.Literal
+		}
+	}
+	return "SET " + strings.Join(items, ", ")
+}
+
 // Lexing holds the variables that decide how text is read and written. They are always read back from the server.
 type Lexing struct {
 	SQLMode, Client, Collation string
@@ -58,6 +69,10 @@ func (l Lexing) Settings() Settings {
 	settings := make(Settings, len(lexingVariables))
 	for i, text := range [...]string{l.SQLMode, l.Client, l.Collation, l.Results} {
 		settings[i] = Setting{Name: lexingVariables[i], Literal: literal(proto.Value{Data: []byte(text), Null: i > 0 && text == ""})}
+	}
+	// Only NAMES gives the results a collation, as a login does. It shows in the description of each column.
+	if l.Results == l.Client && strings.HasPrefix(l.Collation, l.Client+"_") {
+		return Settings{settings[0], {Name: "NAMES " + settings[1].Literal + " COLLATE " + settings[2].Literal}}
 	}
 	return settings
 }

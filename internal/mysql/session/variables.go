@@ -18,8 +18,10 @@ type variables struct {
 	values Settings
 	// unread names those that may have been assigned since.
 	unread []string
-	// bound is set once there is one that cannot be carried over. The session then keeps its link.
+	// bound is set once there is a name that cannot be carried over. The session then keeps its link.
 	bound bool
+	// unfit is set if the unread ones were found too large or of an unusual type, until one is assigned again.
+	unfit bool
 	// unseen is set once a function of functions.allow has run on this link. It may have set any, or taken a lock.
 	unseen bool
 }
@@ -41,10 +43,12 @@ func (v *variables) assigned(spelt string) {
 		name = name[1 : len(name)-1]
 	}
 	const maxName = 64
+	v.unfit = false
 	switch quoted := "@`" + name + "`"; {
+	case slices.Contains(v.unread, quoted):
 	case !madeOf(name, letters+digits+"$.- ") || len(name) > maxName || strings.HasSuffix(name, " ") || len(v.unread) == maxVariables:
 		v.bound = true
-	case !slices.Contains(v.unread, quoted):
+	default:
 		v.unread = append(v.unread, quoted)
 	}
 }
@@ -52,7 +56,7 @@ func (v *variables) assigned(spelt string) {
 // ReadVariables returns the questions that let the session do without its link, if that is all it takes.
 func (s *Session) ReadVariables() []Question {
 	v := &s.variables
-	if len(v.unread) == 0 || v.bound || !s.Resumable() || s.cursors > 0 {
+	if len(v.unread) == 0 || v.bound || v.unfit || !s.Resumable() || s.cursors > 0 {
 		return nil
 	}
 	var expressions []string
@@ -63,14 +67,14 @@ func (s *Session) ReadVariables() []Question {
 	return append(s.HoldFoundRows(), selectRow(expressions, func(columns []proto.Column, values []proto.Value) error {
 		carried := v.values
 		for i, name := range v.unread {
-			value, ok := typedLiteral(columns[4*i].Type(), values[4*i+1], values[4*i+2].Text(), values[4*i+3].Text())
-			carried, v.bound = carried.With(Setting{Name: name, Literal: value}), v.bound || !ok
+			value, ok := typedLiteral(name, columns[4*i].Type(), values[4*i+1], values[4*i+2].Text(), values[4*i+3].Text())
+			carried, v.unfit = carried.With(Setting{Name: name, Literal: value}), v.unfit || !ok
 		}
 		size := 0
 		for _, variable := range carried {
 			size += len(variable.Literal) / 2
 		}
-		if v.bound = v.bound || size > maxVariableBytes || len(carried) > maxVariables; !v.bound {
+		if v.unfit = v.unfit || size > maxVariableBytes || len(carried) > maxVariables; !v.unfit {
 			v.values, v.unread = carried, nil
 		}
 		return nil
@@ -78,7 +82,7 @@ func (s *Session) ReadVariables() []Question {
 }
 
 // typedLiteral writes a user variable's value so that it keeps its type and collation.
-func typedLiteral(t proto.Type, value proto.Value, charset, collation string) (_ string, ok bool) {
+func typedLiteral(name string, t proto.Type, value proto.Value, charset, collation string) (_ string, ok bool) {
 	text := string(value.Data)
 	if value.Null {
 		text = "NULL"
@@ -101,13 +105,13 @@ func typedLiteral(t proto.Type, value proto.Value, charset, collation string) (_
 		}
 		return "CAST(" + text + " AS DECIMAL(65))", numeric
 	}
-	if value.Null {
-		text = "CONVERT(NULL USING " + charset + ")"
-	} else {
-		text = "_" + charset + " x'" + hex.EncodeToString(value.Data) + "'"
+	collate := " COLLATE `" + collation + "`"
+	text = "_" + charset + " x'" + hex.EncodeToString(value.Data) + "'" + collate
+	if value.Null { // on MySQL a NULL keeps the collation of the value before it
+		text += ", " + name + " = CONVERT(NULL USING " + charset + ")" + collate
 	}
 	isString := t.IsBlob() || t.Code == protocol.MYSQL_TYPE_VAR_STRING || t.Code == protocol.MYSQL_TYPE_STRING || t.Code == protocol.MYSQL_TYPE_NULL
-	return text + " COLLATE `" + collation + "`", isString && madeOf(charset+collation, letters+digits)
+	return text, isString && madeOf(charset+collation, letters+digits)
 }
 
 // ErrVariables is a link's error if the server has refused the variables of a State.

@@ -119,11 +119,11 @@ func (s *Session) RestoreLast(step *Step, disturbed bool) ([]Question, error) {
 	case s.last.uncounted && step.Traits.ReadsWarningCount:
 		return nil, errUncounted
 	}
-	questions := []Question{{sql: s.last.raise()}}
+	rowCount := ping
 	if s.last.rows {
-		questions = append(questions, Question{sql: "SHOW WARNINGS LIMIT 0"}) // a result set that changes nothing else
+		rowCount = Question{sql: "SHOW WARNINGS LIMIT 0"} // a result set that changes nothing else
 	}
-	return questions, nil
+	return []Question{{sql: s.last.raise()}, rowCount}, nil
 }
 
 // warn returns an expression that gives 0 and so many warnings.
