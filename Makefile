@@ -1,7 +1,7 @@
 # TESTFLAGS is added to `go test`, as in: make test TESTFLAGS='-race -run Audit'
 TESTFLAGS ?=
 
-.PHONY: dist bench build demo test test-quick test-pooled lint replay-mariadb clean
+.PHONY: dist bench build demo test test-quick test-pooled test-older lint replay-mariadb clean
 
 build:
 	@scripts/install-servers compiler
@@ -33,6 +33,12 @@ test-pooled:
 	@scripts/install-clients --missing
 	SELECTGATE_TEST_ROUTE=pgbouncer SELECTGATE_TEST_ENGINES=pg15,pg18 go test -count 1 $(POOLED)
 	SELECTGATE_TEST_ROUTE=pool go test -count 1 $(POOLED)
+
+# The tests that reach a database, on PostgreSQL 14 and MySQL 8.0.
+test-older:
+	@scripts/install-servers older
+	@scripts/install-clients --missing
+	SELECTGATE_TEST_ENGINES=pg14,mysql80 go test -p 4 -timeout 30m -count 1 $(TESTFLAGS) ./classify/... ./conformance/... ./wire/... ./internal/postgres/... ./internal/mysql/... ./internal/operator/...
 
 # BENCHFLAGS is added to the benchmark's flags, as in: make bench BENCHFLAGS='-only Point -soak 1m'
 bench: build

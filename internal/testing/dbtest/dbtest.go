@@ -57,7 +57,7 @@ func Run(m *testing.M) int {
 // Each runs test as a subtest on the shared server of each engine of a dialect, or of All.
 func Each(t *testing.T, dialect classify.Dialect, test func(t *testing.T, server *testdb.Server)) {
 	t.Helper()
-	for _, engine := range testdb.Engines() {
+	for _, engine := range append(testdb.Engines(), testdb.Older...) {
 		if (dialect == All || engine.Dialect() == dialect) && selected(engine) {
 			t.Run(string(engine), func(t *testing.T) { test(t, On(t, engine)) })
 		}
@@ -68,8 +68,8 @@ func Each(t *testing.T, dialect classify.Dialect, test func(t *testing.T, server
 func Newest(tb testing.TB, dialect classify.Dialect) *testdb.Server {
 	tb.Helper()
 	engines := testdb.Engines(dialect)
-	for _, engine := range slices.Backward(engines) {
-		if _, err := engine.Find(); selected(engine) && (err == nil || inCI()) {
+	for _, engine := range slices.Backward(slices.Concat(testdb.Older, engines)) {
+		if _, err := engine.Find(); engine.Dialect() == dialect && selected(engine) && (err == nil || inCI()) {
 			return On(tb, engine)
 		}
 	}
@@ -162,7 +162,7 @@ func inCI() bool { return os.Getenv("CI") == "true" }
 
 func selected(engine testdb.Engine) bool {
 	return slices.ContainsFunc(strings.Split(os.Getenv("SELECTGATE_TEST_ENGINES"), ","), func(prefix string) bool {
-		return strings.HasPrefix(string(engine), prefix)
+		return prefix == string(engine) || strings.HasPrefix(string(engine), prefix) && !slices.Contains(testdb.Older, engine)
 	})
 }
 

@@ -25,7 +25,13 @@ const (
 	MariaDB    Engine = "mariadb1011"
 	MySQL8     Engine = "mysql84"
 	MySQL9     Engine = "mysql96"
+
+	Postgres14 Engine = "pg14"
+	MySQL80    Engine = "mysql80"
 )
+
+// Older lists the engines that a test runs on only when it is asked to. Engines leaves them out.
+var Older = []Engine{Postgres14, MySQL80}
 
 // Engines lists the engines of the given dialects, or all of them, with each dialect's newest last.
 func Engines(dialects ...classify.Dialect) []Engine {
@@ -36,7 +42,7 @@ func Engines(dialects ...classify.Dialect) []Engine {
 
 // Dialect returns the dialect that the engine speaks.
 func (e Engine) Dialect() classify.Dialect {
-	if e == Postgres15 || e == Postgres18 {
+	if strings.HasPrefix(string(e), "pg") {
 		return classify.Postgres
 	}
 	return classify.MySQL
@@ -57,6 +63,9 @@ func (e Engine) Find() (string, error) {
 	case MariaDB:
 		candidates = []string{"/usr/sbin/mariadbd", "mariadbd"}
 		advice = "install the package mariadb-server"
+	case Postgres14, MySQL80:
+		candidates = inPrefixes(map[Engine]string{Postgres14: "postgresql-14/bin/postgres", MySQL80: "mysql-8.0/bin/mysqld"}[e])
+		advice = "run scripts/install-servers older"
 	case Postgres18:
 		candidates = inPrefixes("postgresql-18/bin/postgres")
 	case MySQL8:
