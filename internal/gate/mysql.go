@@ -14,6 +14,7 @@ import (
 	"github.com/selectgate/selectgate/internal/mysql"
 	"github.com/selectgate/selectgate/internal/mysql/proto"
 	"github.com/selectgate/selectgate/internal/mysql/session"
+	"github.com/selectgate/selectgate/internal/remark"
 	"github.com/selectgate/selectgate/internal/upstream"
 )
 
@@ -108,7 +109,7 @@ func (s *MySQLSession) text(sql string, params []audit.Param, run func(*upstream
 
 // Query serves COM_QUERY.
 func (s *MySQLSession) Query(sql string) error {
-	if sql == RemarksQuery && s.actor.Application == MCPApplication {
+	if sql == remark.Query && s.actor.Application == remark.Application {
 		return s.listRemarks(s.out.Front)
 	}
 	return s.text(sql, nil, func(run *upstream.Run) error { return s.conn.RunQuery(run, sql, s.out) })

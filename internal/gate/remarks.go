@@ -10,20 +10,7 @@ import (
 	"github.com/selectgate/selectgate/internal/gate/budget"
 	myproto "github.com/selectgate/selectgate/internal/mysql/proto"
 	pgproto "github.com/selectgate/selectgate/internal/postgres/proto"
-)
-
-// A client that logs in as MCPApplication is told more about each call than its protocol has room
-// for. Any client may take that name: it learns only about its own budget and its own masks.
-const (
-	MCPApplication = "selectgate-mcp"
-
-	// RemarkMasked is followed by schema.table.column, and RemarkBudget by a sentence.
-	RemarkMasked = "selectgate: masked: "
-	RemarkBudget = "selectgate: little budget: "
-
-	// RemarksQuery is how that client asks for them on MySQL, whose warnings belong to the server. The
-	// gate answers from memory, so it is no call. To an older gateway it is a read that gives no rows.
-	RemarksQuery = "SELECT 'selectgate: remarks' FROM DUAL WHERE false"
+	"github.com/selectgate/selectgate/internal/remark"
 )
 
 // lowShare is the part of a budget below which what is left is worth a remark: a fifth.
@@ -31,13 +18,13 @@ const lowShare = 5
 
 // sendRemarks gives them as warnings. The caller has locked the session.
 func (s *PostgresSession) sendRemarks() {
-	for _, remark := range s.remarks {
-		s.out.Reply(pgproto.Warning(pgproto.Errorf("01000", "%s", remark)))
+	for _, text := range s.remarks {
+		s.out.Reply(pgproto.Warning(pgproto.Errorf("01000", "%s", text)))
 	}
 	s.remarks = nil
 }
 
-// listRemarks answers RemarksQuery.
+// listRemarks answers remark.Query.
 func (s *MySQLSession) listRemarks(out myproto.Front) error {
 	const utf8mb4, width = 45, 2048
 	s.busy.Lock()
@@ -46,8 +33,8 @@ func (s *MySQLSession) listRemarks(out myproto.Front) error {
 	s.busy.Unlock()
 	end := myproto.End{Rows: true, Status: s.Status()}
 	out.Columns([]myproto.Column{myproto.NewColumn("remark", protocol.MYSQL_TYPE_VAR_STRING, utf8mb4, width, 0)}, end)
-	for _, remark := range remarks {
-		out.Frame(myproto.AppendCounted(nil, remark))
+	for _, text := range remarks {
+		out.Frame(myproto.AppendCounted(nil, text))
 	}
 	out.End(end)
 	return nil
@@ -55,14 +42,14 @@ func (s *MySQLSession) listRemarks(out myproto.Front) error {
 
 // remarksOn returns what there is to tell about a call that has run.
 func (s *Session) remarksOn(c *call) (remarks []string) {
-	if s.actor.Application != MCPApplication {
+	if s.actor.Application != remark.Application {
 		return nil
 	}
 	for _, column := range c.verdict.Masked {
-		remarks = append(remarks, RemarkMasked+column.String())
+		remarks = append(remarks, remark.Masked+column.String())
 	}
 	if left := lowBudgets(s.account.Usage()); left != "" {
-		remarks = append(remarks, RemarkBudget+left)
+		remarks = append(remarks, remark.Budget+left)
 	}
 	return remarks
 }

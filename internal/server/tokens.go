@@ -20,12 +20,8 @@ import (
 	"github.com/selectgate/selectgate/wire"
 )
 
-const (
-	// maxGrantBytes is room for the largest token that can be made.
-	maxGrantBytes = 64 << 10
-	// answerTime is how long an issuer has to take its answer.
-	answerTime = 10 * time.Second
-)
+// maxGrantBytes is room for the largest token that can be made.
+const maxGrantBytes = 64 << 10
 
 // An issuerRoute returns a status with what is to be sent as JSON, which may be an error or nil.
 type issuerRoute func(gate.Issuer, *http.Request) (status int, answer any)
@@ -33,46 +29,30 @@ type issuerRoute func(gate.Issuer, *http.Request) (status int, answer any)
 // asIssuer serves a route to those who log in as an issuer, and reads nobody else's body.
 func (s *Server) asIssuer(route issuerRoute) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		status, answer := s.logInIssuer(r, route)
+		conn := wire.ConnOf(r)
+		name, password, given := r.BasicAuth()
+		var handshake *gate.Handshake
+		if given {
+			handshake = s.gate.Hello(gate.Client{Address: conn.Address(), User: name, Application: "/tokens"})
+		}
+		issuer, status, err := logIn(conn, handshake, (*gate.Handshake).VerifyIssuer, password, "log in with HTTP Basic, as one of the configuration's issuers")
+		var answer any = err
+		if err == nil {
+			status, answer = route(issuer, r)
+		}
 		if err, failed := answer.(error); failed {
-			answer = map[string]string{"error": "selectgate: " + strings.TrimPrefix(err.Error(), "selectgate: ")}
+			answer = map[string]string{"error": signed(err)}
 		}
 		if status == http.StatusUnauthorized {
 			w.Header().Set("WWW-Authenticate", `Basic realm="selectgate"`)
 		}
 		w.Header().Set("Cache-Control", "no-store")
 		w.Header().Set("Content-Type", "application/json")
-		_ = wire.ConnOf(r).SetWriteDeadline(time.Now().Add(answerTime)) // on a closed socket, writes fail anyway
+		_ = conn.SetWriteDeadline(time.Now().Add(answerTime)) // on a closed socket, writes fail anyway
 		if w.WriteHeader(status); answer != nil {
 			_ = json.NewEncoder(w).Encode(answer) // which fails only if the client has gone
 		}
 	})
-}
-
-func (s *Server) logInIssuer(r *http.Request, route issuerRoute) (status int, answer any) {
-	conn := wire.ConnOf(r)
-	name, password, given := r.BasicAuth()
-	handshake := s.gate.Hello(gate.Client{Address: conn.Address(), User: name, Application: "/tokens"})
-	switch err := conn.CheckTLS(); {
-	case err != nil && given:
-		handshake.Reject(err)
-		return http.StatusForbidden, err
-	case err != nil: // before the client is invited to send a password
-		return http.StatusForbidden, err
-	case !given:
-		return http.StatusUnauthorized, errors.New("log in with HTTP Basic, as one of the configuration's issuers")
-	}
-	conn.Answered()
-	switch issuer, err := handshake.VerifyIssuer(conn.Login(), password); {
-	case errors.Is(err, gate.ErrLogin):
-		return http.StatusUnauthorized, err
-	case err != nil:
-		return http.StatusTooManyRequests, err
-	case !conn.LoggedIn():
-		return http.StatusRequestTimeout, errors.New("the login took too long; try again")
-	default:
-		return route(issuer, r)
-	}
 }
 
 func (s *Server) issueToken(issuer gate.Issuer, r *http.Request) (status int, answer any) {

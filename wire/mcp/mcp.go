@@ -20,7 +20,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config/dsn"
-	"github.com/selectgate/selectgate/internal/gate"
+	"github.com/selectgate/selectgate/internal/remark"
 )
 
 // ErrNotGateway means that the DSN leads to a database itself, where nothing would stop a write.
@@ -32,7 +32,7 @@ const (
 	maxConnections = 4
 	connectTimeout = 30 * time.Second
 	maxErrorBytes  = 2000
-	application    = gate.MCPApplication
+	application    = remark.Application
 )
 
 // A connection is one session on the gateway.

@@ -17,8 +17,8 @@ import (
 	"github.com/go-sql-driver/mysql"
 
 	"github.com/selectgate/selectgate/internal/config/dsn"
-	"github.com/selectgate/selectgate/internal/gate"
 	"github.com/selectgate/selectgate/internal/mysql/proto"
+	"github.com/selectgate/selectgate/internal/remark"
 )
 
 type mysqlConnection struct {
@@ -112,7 +112,7 @@ func (c mysqlConnection) execute(ctx context.Context, text string, params []valu
 		return err
 	}
 	remarks := newPage(mostRows)
-	if hungUp, err := c.fetch(ctx, gate.RemarksQuery, nil, remarks); hungUp || err != nil {
+	if hungUp, err := c.fetch(ctx, remark.Query, nil, remarks); hungUp || err != nil {
 		return cmp.Or(err, errors.New("the statement reads too many masked columns; select fewer"))
 	}
 	for _, row := range remarks.rows {

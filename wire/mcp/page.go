@@ -8,7 +8,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/selectgate/selectgate/internal/gate"
+	"github.com/selectgate/selectgate/internal/remark"
 )
 
 const (
@@ -98,9 +98,9 @@ func (p *page) warn(message string) {
 
 // remark takes a warning if it is one of those that the gateway has for this client alone.
 func (p *page) remark(message string) bool {
-	if name, ok := strings.CutPrefix(message, gate.RemarkMasked); ok {
+	if name, ok := strings.CutPrefix(message, remark.Masked); ok {
 		p.masked = append(p.masked, name)
-	} else if left, ok := strings.CutPrefix(message, gate.RemarkBudget); ok {
+	} else if left, ok := strings.CutPrefix(message, remark.Budget); ok {
 		p.budget, _ = clip(left, maxErrorBytes)
 	} else {
 		return false
