@@ -117,8 +117,8 @@ func TestTheSchemaIsSearchedAndItsJoinsAndEnumsAreGiven(t *testing.T) {
 				t.Errorf("%q finds %v, want %s", query, got.names(), want)
 			}
 		}
-		if got := h.look(t, "search_schema", `{"query": "gauge"}`); len(got.Columns) != 50 || !got.Truncated {
-			t.Errorf("of 60 columns, %d are found and truncated is %t", len(got.Columns), got.Truncated)
+		if got := h.look(t, "search_schema", `{"query": "gauge contact"}`); len(got.Columns) != 50 || !got.Truncated || got.Columns[0].Name != "contact_email" {
+			t.Errorf("a common word and a rare one find %v, and truncated is %t", got.names(), got.Truncated)
 		}
 
 		shipments, suppliers := h.look(t, "describe_table", `{"table": "t_042"}`), h.look(t, "describe_table", `{"table": "suppliers"}`)

@@ -86,18 +86,23 @@ func searchWords(query string) (words []string) {
 }
 
 // search writes the query for one part of the catalog. The database ranks and cuts the list, so that
-// a large catalog costs no more rows than a small one. Each word counts most in a name, and of two
-// names with the same words the shorter is the nearer.
+// a large catalog costs no more rows than a small one. A rare word counts for more than one that every
+// table has. Then words in the name come first, and of two such names the shorter.
 func (s *server) search(in searchable, words []string, limit int) (sql string, params []value) {
-	found := func(text string) string {
+	// sum adds up a formula for each word. In it, @ is 1 if the word is in the text and 0 if not.
+	sum := func(formula, text string) string {
 		terms := make([]string, len(words))
 		for i, word := range words {
-			params = append(params, word)
-			terms[i] = fmt.Sprintf("SIGN(POSITION(LOWER(%s) IN LOWER(%s)))", s.placeholder(len(params)), text)
+			for terms[i] = formula; strings.Contains(terms[i], "@"); {
+				params = append(params, word)
+				terms[i] = strings.Replace(terms[i], "@", "SIGN(POSITION(LOWER("+s.placeholder(len(params))+") IN LOWER("+text+")))", 1)
+			}
 		}
-		return "(" + strings.Join(terms, " + ") + ")"
+		return strings.Join(terms, " + ")
 	}
 	own := "CONCAT(" + in.name + ", ' ', " + in.comment + ")"
-	sql = in.listing + " AND " + found(own) + " > 0\nORDER BY " + found("CONCAT("+own+", ' ', "+in.parent+")") + " DESC, " + found(in.name) + " DESC, "
-	return sql + fmt.Sprintf("CHAR_LENGTH(%s), %s LIMIT %d", in.name, in.order, limit), params
+	matches := sum("@", own)
+	rank := sum("@ / LN(2 + SUM(@) OVER ())", "CONCAT("+own+", ' ', "+in.parent+")")
+	inName := sum("@", in.name)
+	return fmt.Sprintf("%s AND %s > 0\nORDER BY %s DESC, %s DESC, CHAR_LENGTH(%s), %s LIMIT %d", in.listing, matches, rank, inName, in.name, in.order, limit), params
 }
