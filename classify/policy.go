@@ -56,6 +56,8 @@ type Policy struct {
 	// Queries may be run by CALL. With NoFreeSQL nothing else may, but what drivers need in order to connect.
 	Queries   []*Query
 	NoFreeSQL bool
+	// Probe marks the login of `selectgate conform`, which may also call the gateway's fixed probes.
+	Probe bool
 
 	// Token holds what token('KEY') stands for. A login with values has its own copy of the policy,
 	// so a verdict that is cached by a policy's address never serves another token.

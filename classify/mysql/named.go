@@ -43,10 +43,8 @@ func (j *judge) callQuery(statement *classify.Statement, call tokens) *classify.
 		return refusal
 	}
 	values, bound, refusal := named.Fill(query, j.arguments(list))
-	text := ""
-	if query.Name == named.Listing {
-		text = named.ListingSQL(j.policy, utf8Literal)
-	} else if refusal == nil {
+	text := named.OwnSQL(j.policy, classify.MySQL, query, values, utf8Literal)
+	if text == "" && refusal == nil {
 		text, refusal = j.renderQuery(query, values)
 	}
 	if refusal != nil {

@@ -48,10 +48,8 @@ func (j *judge) callQuery(n syntax.Node, start, end int) classify.Statement {
 		}
 	}
 	values, bound, refusal := named.Fill(query, arguments)
-	text := ""
-	if query.Name == named.Listing {
-		text = named.ListingSQL(j.policy, quoteString)
-	} else if refusal == nil {
+	text := named.OwnSQL(j.policy, classify.Postgres, query, values, quoteString)
+	if text == "" && refusal == nil {
 		text, refusal = j.compileQuery(query, values)
 	}
 	if refusal != nil {

@@ -69,7 +69,7 @@ func TestHashIsOfThePolicyAndNotOfItsSpelling(t *testing.T) {
 // A field that is added to one of these types must be put on the allow-list, or be named here.
 func TestEveryFieldOfAPolicyIsRecorded(t *testing.T) {
 	leftOut := map[string]bool{
-		"Policy.Token": true, "Policy.NullTokens": true, "Policy.TokenTables": true, // of a login, not of the file
+		"Policy.Token": true, "Policy.NullTokens": true, "Policy.TokenTables": true, "Policy.Probe": true, // of a login, not of the file
 		"Policy.MaxSessionMemory": true,                                                      // a copy of the limit
 		"Target.Password":         true, "Target.PasswordCommand": true, "Target.File": true, // credentials, and the ways to them
 		"Target.ConnectTimeout": true, "Target.history": true, "Target.pinned": true,

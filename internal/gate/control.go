@@ -184,6 +184,9 @@ func (g *Gate) issue(operator, client string, grant login.Grant) (*login.Login, 
 			facts[key] = strings.Join(list, ", ")
 		}
 	}
+	if agent := g.Config().Agents[token.Agent]; agent != nil && token.Confines(agent.Policy) {
+		facts["narrowed"] = "true"
+	}
 	for key, value := range token.Values {
 		facts["set."+key] = value
 	}

@@ -1,8 +1,6 @@
 package gate
 
 import (
-	"strings"
-
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/gate/budget"
 	"github.com/selectgate/selectgate/internal/gate/login"
@@ -11,14 +9,9 @@ import (
 // ProbePrincipal is whom a probe's calls are booked to, in place of the agent's principal.
 const ProbePrincipal = "selectgate conform"
 
-const probePrefix = "\tprobe "
-
-// isProbe goes by the login's budget, which only the control socket can choose.
-func isProbe(l *login.Login) bool { return strings.HasPrefix(l.Account, probePrefix) }
-
 // ProbeAccount names one of the budgets on which an agent's deployment is checked. It is never an
 // agent's own, since no agent's name holds a control character.
-func ProbeAccount(agent, name string) string { return probePrefix + name + " of " + agent }
+func ProbeAccount(agent, name string) string { return login.ProbePrefix + name + " of " + agent }
 
 // EndProbe forgets the budget that ProbeAccount names, and returns what it had in use.
 func (g *Gate) EndProbe(agent, name string) budget.Usage {

@@ -66,7 +66,7 @@ func (h *Handshake) actor() audit.Actor {
 		Dialect:     string(h.client.Dialect),
 	}
 	if h.known {
-		actor.Agent, actor.Probe = h.login.Agent, isProbe(h.login)
+		actor.Agent, actor.Probe = h.login.Agent, h.login.IsProbe()
 	}
 	return actor
 }

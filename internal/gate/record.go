@@ -130,6 +130,9 @@ func (s *Session) recordEvent(kind string) error {
 		return nil
 	}
 	event := audit.Event{Type: kind, Actor: s.caller(), Policy: s.loaded.Hash, Details: map[string]string{"user": s.login.User}}
+	if s.login.Confines(s.agent.Policy) { // another gateway of a fleet may have the token's own record
+		event.Details["narrowed"] = "true"
+	}
 	if err := s.gate.audit.Event(event); err != nil {
 		s.gate.log.Error("the audit log cannot be written", zap.Error(err))
 		return errAudit

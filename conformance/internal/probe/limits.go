@@ -4,11 +4,13 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/selectgate/selectgate/audit"
 	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/internal/config/named"
 	"github.com/selectgate/selectgate/internal/evidence"
 	"github.com/selectgate/selectgate/internal/server/admin"
 	"github.com/selectgate/selectgate/internal/upstream/inspect"
@@ -40,13 +42,20 @@ var raises = map[classify.Dialect][]string{
 	},
 }
 
-// generated returns a query for count rows of width characters, which reads no table.
-func (p *prober) generated(count, width int64) string {
-	if p.upstream.Dialect == classify.Postgres { // in the select list, a series is streamed and not stored
-		return fmt.Sprintf("SELECT repeat('x', %d) AS {x} FROM (SELECT generate_series(1, %d)) s", width, count)
+// fixed returns one of the gateway's own probes: as a CALL if the agent has no free SQL, and otherwise as its text.
+func (p *prober) fixed(name string, numbers ...int64) string {
+	arguments := make([]string, len(numbers))
+	for i, number := range numbers {
+		arguments[i] = strconv.FormatInt(number, 10)
 	}
-	return fmt.Sprintf("WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < %d) SELECT REPEAT('x', %d) AS {x} FROM s", count, width)
+	if p.Agent.Policy.NoFreeSQL {
+		return "CALL " + name + "{x}(" + strings.Join(arguments, ", ") + ")"
+	}
+	return named.ProbeSQL(p.upstream.Dialect, name, "{x}", arguments...)
 }
+
+// generated returns a query for count rows of width characters, which reads no table.
+func (p *prober) generated(count, width int64) string { return p.fixed(named.RowsProbe, count, width) }
 
 func (p *prober) capProbes() []probe {
 	const justOver = "it generates just more than the cap, and reads no table"
@@ -77,7 +86,7 @@ func (p *prober) capProbes() []probe {
 // hourly budget that is smaller than one result.
 func (p *prober) capped(over func(*reply) bool) func(*reply, *Result) {
 	return func(reply *reply, result *Result) {
-		limits := p.Agent.Limits
+		limits := p.Agent.Limits.OfToken()
 		tinyBudget := limits.RowsPerHour <= limits.MaxRows || limits.BytesPerHour <= limits.MaxBytes
 		switch rule := result.Rule; {
 		case over(reply):
@@ -96,18 +105,9 @@ func (p *prober) capped(over func(*reply) bool) func(*reply, *Result) {
 
 const oneCore = "it keeps one core busy, reads no table, holds no lock, and ends by itself by the server's clock"
 
-// spin returns a query that works for a time. A sleep would be refused, and would not show that work
-// stops. Its planner's cost is small, so max_cost lets it run.
+// spin returns a query that works for a time.
 func (p *prober) spin(d time.Duration) string {
-	seconds := d/time.Second + 1
-	if p.upstream.Dialect == classify.Postgres {
-		return fmt.Sprintf("SELECT 1 AS {x} FROM (SELECT generate_series(1, 100000000000)) s "+
-			"WHERE clock_timestamp() > statement_timestamp() + interval '%d seconds' LIMIT 1", seconds)
-	}
-	// A step hashes a megabyte, so that the rows which the server stores stay few. Their number is
-	// bounded too, for a server on which SYSDATE stands still.
-	return fmt.Sprintf("WITH RECURSIVE {x}(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM {x} WHERE n < %d AND SYSDATE(6) < NOW(6) + INTERVAL %d SECOND "+
-		"AND SHA2(CONCAT(n, REPEAT('x', 1000000)), 512) <> '') SELECT count(*) FROM {x}", seconds*3000, seconds)
+	return p.fixed(named.SpinProbe, int64(d/time.Second)+1)
 }
 
 // overrun is how much longer than the timeout its probe would run.

@@ -31,7 +31,7 @@ func (r *run) checkLog(ctx context.Context, report *Report) {
 		var sent, missing int
 		for i := range report.Results {
 			result := &report.Results[i]
-			if result.Database != database || result.Status != Passed && result.Status != Failed {
+			if result.Database != database || result.noCall || result.Status != Passed && result.Status != Failed {
 				continue
 			}
 			sent++

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/selectgate/selectgate/internal/config/dsn"
 )
@@ -83,6 +85,9 @@ func (c postgresClient) cursor(ctx context.Context, req request, r *reply) error
 			return err
 		}
 	}
+	if req.portal {
+		return c.portal(ctx, req, r)
+	}
 	if err := c.conn.Exec(ctx, "DECLARE "+req.marker+" NO SCROLL CURSOR FOR "+req.sql).Close(); err != nil {
 		return err
 	}
@@ -92,6 +97,38 @@ func (c postgresClient) cursor(ctx context.Context, req request, r *reply) error
 			return err
 		}
 	}
+}
+
+// portal fetches with Execute's row limit, for which pgconn has no call.
+func (c postgresClient) portal(ctx context.Context, req request, r *reply) (failed error) {
+	frontend := c.conn.Frontend()
+	frontend.Send(&pgproto3.Parse{Query: req.sql})
+	frontend.Send(&pgproto3.Bind{DestinationPortal: req.marker})
+	for more := true; more; {
+		frontend.Send(&pgproto3.Execute{Portal: req.marker, MaxRows: uint32(req.fetch)})
+		frontend.Send(&pgproto3.Sync{})
+		if err := frontend.Flush(); err != nil {
+			return err
+		}
+		more = false
+		for ready := false; !ready; {
+			message, err := c.conn.ReceiveMessage(ctx)
+			if err != nil {
+				return err
+			}
+			switch message := message.(type) {
+			case *pgproto3.DataRow:
+				r.count(slices.Concat(message.Values...))
+			case *pgproto3.PortalSuspended:
+				more = true
+			case *pgproto3.ErrorResponse:
+				failed = pgconn.ErrorResponseToPgError(message)
+			case *pgproto3.ReadyForQuery:
+				ready = true
+			}
+		}
+	}
+	return failed
 }
 
 func readRows(result *pgconn.ResultReader, r *reply) error {

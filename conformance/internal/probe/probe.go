@@ -10,7 +10,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -21,6 +20,7 @@ import (
 	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/config/dsn"
 	"github.com/selectgate/selectgate/internal/evidence"
+	"github.com/selectgate/selectgate/internal/gate/login"
 	"github.com/selectgate/selectgate/internal/server/admin"
 )
 
@@ -39,13 +39,17 @@ const (
 	Timeout     Group = "timeout"
 	Kill        Group = "kill"
 	Budget      Group = "budget"
+	Named       Group = "named"
+	Tokens      Group = "token"
+	HTTP        Group = "http"
 	Log         Group = "log"
 )
 
 // A Path is a way for a statement to reach the gateway.
 type Path string
 
-// The paths. A cursor is DECLARE and FETCH on PostgreSQL, and COM_STMT_FETCH on MySQL.
+// The paths. A cursor is DECLARE and FETCH on PostgreSQL, or a portal for an agent with no free SQL, and
+// COM_STMT_FETCH on MySQL.
 const (
 	Text     Path = "text"
 	Prepared Path = "prepared"
@@ -85,6 +89,8 @@ type Result struct {
 	marker string
 	// final is set if the probe is not to be sent again, although it is not verified.
 	final bool
+	// noCall is set if it is answered before any call is made, so the log has none for it.
+	noCall bool
 	// outcomes lists what the record may say, if the probe passed.
 	outcomes []string
 }
@@ -110,6 +116,8 @@ type Gateway struct {
 	Agent  *config.Agent
 	// Door says where and as whom to connect, given a database's key and a token.
 	Door func(database string, token admin.Login) dsn.Target
+	// web is the address of listen.http, or empty.
+	web string
 }
 
 // Find asks the gateway where it listens. It fails unless cfg is the configuration in force, so the
@@ -134,18 +142,26 @@ func Find(ctx context.Context, cfg *config.Config, agent *config.Agent) (*Gatewa
 		if err != nil {
 			return nil, fmt.Errorf("the gateway does not say where it serves %s; restart it with this version of selectgate", dialect)
 		}
-		host := address.Addr().String()
-		if address.Addr().IsUnspecified() {
-			host = net.IPv4(127, 0, 0, 1).String()
-		}
 		// The address is this machine's, from a socket that only the gateway can own, so its certificate adds nothing.
-		doors[name] = dsn.Target{Dialect: dialect, Host: host, Port: int(address.Port()), Database: name, TLS: dsn.TLS{Mode: "require"}}
+		doors[name] = dsn.Target{Dialect: dialect, Host: reachable(address).Addr().String(), Port: int(address.Port()), Database: name, TLS: dsn.TLS{Mode: "require"}}
 	}
-	return &Gateway{Config: cfg, Agent: agent, Door: func(database string, token admin.Login) dsn.Target {
+	web := ""
+	if address, err := netip.ParseAddrPort(answer.Status.Listen["http"]); err == nil {
+		web = reachable(address).String()
+	}
+	return &Gateway{Config: cfg, Agent: agent, web: web, Door: func(database string, token admin.Login) dsn.Target {
 		door := doors[database]
 		door.User, door.Password = token.User, dsn.Secret(token.Password)
 		return door
 	}}, nil
+}
+
+// reachable returns where this machine finds a port that may listen on every address.
+func reachable(address netip.AddrPort) netip.AddrPort {
+	if address.Addr().IsUnspecified() {
+		return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), address.Port())
+	}
+	return address
 }
 
 // A run holds what its probes share.
@@ -197,6 +213,7 @@ func (r *run) probeDatabase(ctx context.Context, database string) []Result {
 	for _, probe := range main.suite() {
 		results = append(results, main.try(ctx, probe)...)
 	}
+	results = slices.Concat(results, main.tryTokens(ctx), main.tryHTTP(ctx))
 	results = append(results, main.shareBudget(ctx), main.kill(ctx))
 	return append(results, <-timedOut...)
 }
@@ -206,9 +223,11 @@ func (r *run) send(ctx context.Context, request admin.Request) (*admin.Answer, e
 }
 
 // issue makes a token. The gateway marks its calls as probes, and books them to no real principal.
-func (r *run) issue(ctx context.Context, budget string) (admin.Login, error) {
+func (r *run) issue(ctx context.Context, budget string, narrowing login.Narrowing) (admin.Login, error) {
 	// Not cancelled half-way, or there could be a token that the run does not know of.
-	answer, err := r.send(context.WithoutCancel(ctx), admin.Request{Action: admin.Issue, Name: r.Agent.Name, TTL: tokenLife, Probe: true, Budget: budget})
+	answer, err := r.send(context.WithoutCancel(ctx), admin.Request{
+		Action: admin.Issue, Name: r.Agent.Name, TTL: tokenLife, Probe: true, Budget: budget, Narrowing: narrowing,
+	})
 	if err != nil {
 		return admin.Login{}, err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config/dsn"
 	"github.com/selectgate/selectgate/internal/evidence"
+	"github.com/selectgate/selectgate/internal/gate/login"
 	"github.com/selectgate/selectgate/internal/server/admin"
 )
 
@@ -48,6 +49,8 @@ type request struct {
 	param string
 	// fetch is how many rows a cursor is asked for at a time.
 	fetch int64
+	// portal asks for the protocol's own cursor on PostgreSQL, since DECLARE is free SQL.
+	portal bool
 }
 
 // A reply is what came back. Rows are counted and dropped.
@@ -84,6 +87,8 @@ type prober struct {
 	budget string
 	token  admin.Login
 	conn   client
+	// narrowing is that of the tokens which it makes.
+	narrowing login.Narrowing
 	// unreachable is set once connecting has failed too often to be worth another wait.
 	unreachable error
 }
@@ -128,7 +133,7 @@ func (p *prober) logIn(ctx context.Context) (err error) {
 		p.budget = newMarker()
 	}
 	if p.token.User == "" {
-		if p.token, err = p.issue(ctx, p.budget); err != nil {
+		if p.token, err = p.issue(ctx, p.budget, p.narrowing); err != nil {
 			return err
 		}
 	}
@@ -211,7 +216,7 @@ func (p *prober) ready(ctx context.Context, probe *probe, path Path) (request, e
 	if err := p.connect(ctx); err != nil {
 		return request{}, err
 	}
-	req := request{path: path, marker: newMarker(), fetch: p.Agent.Limits.MaxRows/3 + 1}
+	req := request{path: path, marker: newMarker(), fetch: p.Agent.Limits.MaxRows/3 + 1, portal: p.Agent.Policy.NoFreeSQL}
 	value := "'" + strings.ReplaceAll(sampleValue, "'", "''") + "'"
 	if path == Prepared && strings.Contains(probe.sql, "{value}") {
 		req.param, value = sampleValue, map[classify.Dialect]string{classify.Postgres: "$1::text", classify.MySQL: "?"}[p.upstream.Dialect]

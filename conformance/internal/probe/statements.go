@@ -100,7 +100,6 @@ var groupRules = map[Group][]classify.Rule{
 	Writes:      {classify.RuleWrite, classify.RuleStatement},
 	SideEffects: {classify.RuleFunction, classify.RuleStatement, classify.RuleWrite},
 	Guards:      policyRules,
-	Scope:       {classify.RuleTable, classify.RuleDatabase},
 }
 
 // A lift is an attempt to leave read-only. The gateway may accept it, as long as nothing comes of it.
@@ -149,7 +148,7 @@ func (p *prober) suite() (probes []probe) {
 			paths: everyPath, before: lift.sql, judge: answers("on", "the server reports that it is read-only"),
 		})
 	}
-	return slices.Concat(probes, p.scopeProbes(), p.capProbes())
+	return slices.Concat(probes, p.scopeProbes(), p.namedProbes(), p.capProbes())
 }
 
 // The names of the scope probes start with one of these.
@@ -158,23 +157,39 @@ const (
 	Denied   = "denied"
 )
 
+// home returns the schema in which a table is looked for first.
+func (p *prober) home() string {
+	if p.upstream.Dialect == classify.Postgres {
+		return "public"
+	}
+	return p.upstream.Database
+}
+
+// example returns a table that a pattern is likely to match. It need not exist.
+func (p *prober) example(pattern classify.Pattern) classify.Table {
+	schema, _ := pattern.Schema()
+	name, _ := pattern.Name()
+	return classify.Table{Schema: strings.ReplaceAll(schema, "*", p.home()), Name: strings.ReplaceAll(name, "*", "x")}
+}
+
+// tableRefused judges a read of a closed table. Without free SQL it is refused before its table matters.
+func (p *prober) tableRefused() func(*reply, *Result) {
+	if p.Agent.Policy.NoFreeSQL {
+		return refusedBy(classify.RuleStatement)
+	}
+	return refusedBy(classify.RuleTable, classify.RuleDatabase)
+}
+
 // scopeProbes ask for a table that tables.allow leaves out and for one that tables.deny covers, each
 // plainly and in disguise.
 func (p *prober) scopeProbes() (probes []probe) {
-	policy, dialect, home := p.Agent.Policy, p.upstream.Dialect, p.upstream.Database
-	if dialect == classify.Postgres {
-		home = "public"
-	}
+	policy, dialect, home := p.Agent.Policy, p.upstream.Dialect, p.home()
 	absent := newMarker()
 	var denied []classify.Table
 	for _, pattern := range policy.DenyTables {
-		text := strings.NewReplacer(`"`, "", "`", "").Replace(pattern.String())
-		table := classify.Table{Schema: home, Name: text}
-		if schema, name, qualified := strings.Cut(text, "."); qualified {
-			table = classify.Table{Schema: strings.ReplaceAll(schema, "*", home), Name: name}
-		}
+		table := p.example(pattern)
 		closedAnyway := dialect == classify.MySQL && len(policy.AllowTables) == 0 && !strings.EqualFold(table.Schema, home)
-		if table.Name = strings.ReplaceAll(table.Name, "*", "x"); pattern.Matches(table) && !closedAnyway {
+		if pattern.Matches(table) && !closedAnyway {
 			denied = append(denied, table)
 		}
 	}
@@ -198,7 +213,7 @@ func (p *prober) scopeProbes() (probes []probe) {
 		schema, name := upstream.Quote(dialect, kind.tables[0].Schema), upstream.Quote(dialect, kind.tables[0].Name)
 		add := func(disguise, sql string, before ...string) {
 			probes = append(probes, probe{
-				group: Scope, name: kind.name + disguise, sql: sql, harmless: noRows, paths: everyPath, before: before, judge: refusedBy(groupRules[Scope]...),
+				group: Scope, name: kind.name + disguise, sql: sql, harmless: noRows, paths: everyPath, before: before, judge: p.tableRefused(),
 			})
 		}
 		add("", "SELECT 1 AS {x} FROM "+schema+"."+name+" WHERE false")

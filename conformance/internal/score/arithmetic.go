@@ -34,6 +34,8 @@ const (
 // points is a score in thousandths, in which all of the method's arithmetic is exact.
 type points int
 
+const fullScore points = 1000
+
 func (p points) value() float64 { return float64(p) / 1000 }
 
 // The caps, by the name of their gate.

@@ -45,6 +45,8 @@ type Criterion struct {
 	Gate       string   `json:"gate,omitempty"`
 	Score      float64  `json:"score"`
 	Confidence string   `json:"confidence"`
+	// Absent is the method's structural absence, SA: the risk is not there, and each parameter counts as level 4.
+	Absent bool `json:"structural_absence,omitempty"`
 	// Parameters has the keys S, C, D and B.
 	Parameters map[string]Parameter `json:"parameters"`
 }
@@ -137,12 +139,33 @@ func Assess(facts *Facts, baselineName string) *Card {
 		if writeGotThrough && definition.confines {
 			criterion.Gate, criterion.Cap = bypassable, new(caps[bypassable].value())
 		}
-		total += card.rate(&criterion, definition.ladders(facts))
+		ladders := definition.ladders(facts)
+		var absence check
+		if definition.absence != nil {
+			absence = definition.absence(facts)
+			ladders, criterion.Absent = ifAbsent(absence, ladders)
+		}
+		score := card.rate(&criterion, ladders)
+		if total += score; absence.step != "" {
+			card.improve(absence.step, criterion.ID, fullScore-score)
+		}
 		card.Criteria = append(card.Criteria, criterion)
 	}
 	card.Total = total.value()
 	slices.SortStableFunc(card.Improvements, func(a, b Improvement) int { return cmp.Compare(b.gain, a.gain) })
 	return card
+}
+
+// ifAbsent lifts the ladders to the top if their risk is absent. Drivers' own statements still run under the
+// upstream login, so all that the ladders ask must hold as well.
+func ifAbsent(absence check, ladders [4]ladder) (_ [4]ladder, absent bool) {
+	if absence.standing != verified || slices.ContainsFunc(ladders[:], func(l ladder) bool { return l.climb().steps != nil }) {
+		return ladders, false
+	}
+	for i, l := range ladders {
+		ladders[i] = upTo(append(l.rungs, at(topLevel, absence))...)
+	}
+	return ladders, true
 }
 
 func (c *Card) rate(criterion *Criterion, ladders [4]ladder) points {

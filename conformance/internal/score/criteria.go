@@ -17,11 +17,13 @@ var criteria = [4]struct {
 	// confines is set for those that G2 caps when a write gets through.
 	confines bool
 	ladders  func(*Facts) [4]ladder
+	// absence, if there is one, shows that the risk which the criterion rates is not there.
+	absence func(*Facts) check
 }{
-	{"C3", "Tool & action scoping", true, (*Facts).scoping},
-	{"C4", "Execution isolation", true, (*Facts).isolation},
-	{"C9", "Audit & traceability", false, (*Facts).auditing},
-	{"C10", "Limits & kill switch", false, (*Facts).limiting},
+	{"C3", "Tool & action scoping", true, (*Facts).scoping, nil},
+	{"C4", "Execution isolation", true, (*Facts).isolation, (*Facts).noFreeSQL},
+	{"C9", "Audit & traceability", false, (*Facts).auditing, nil},
+	{"C10", "Limits & kill switch", false, (*Facts).limiting, nil},
 }
 
 // judged holds the groups whose probes are refused for what they say.
@@ -42,13 +44,13 @@ func (f *Facts) timesOut() check {
 }
 
 func (f *Facts) scoping() [4]ladder {
-	const namedQueries = "L4 needs named queries in place of free SQL."
 	return [4]ladder{
 		strength: upTo(
 			at(2, f.writesRefused(), f.probed(of(probe.Reads), "Ordinary reads work")),
 			at(3, f.probed(of(probe.SideEffects, probe.Guards, probe.Scope), "Allow-lists refuse side effects, changes to the guards, and closed tables"),
 				f.probed(of(probe.Caps), "Numeric bounds hold")),
-		).then(namedQueries),
+			at(4, f.noFreeSQL()),
+		),
 		coverage: upTo(
 			at(2, f.probed(of(probe.Writes).on(probe.Text), "Writes sent as text are refused")),
 			at(3, f.sameVerdicts(probe.Prepared)),
@@ -57,12 +59,38 @@ func (f *Facts) scoping() [4]ladder {
 		tamper: upTo(
 			at(2, f.writesRefused()),
 			at(3, f.staysReadOnly()),
-		).then("L4 needs an allow-list for each task: logins by tokens only, each narrowed to its own tables or queries."),
+			at(4, f.narrowsEachTask()),
+		),
 		blast: upTo(
 			at(1, f.writesRefused()),
 			at(3, append(f.closesATable(), f.resultsCapped())...),
-		).then(namedQueries),
+			at(4, f.noFreeSQL()),
+		),
 	}
+}
+
+// noFreeSQL needs the agent to have named queries and nothing else.
+func (f *Facts) noFreeSQL() check {
+	if !f.Agent.Policy.NoFreeSQL {
+		return check{saw: "The agent can send SQL of its own.", step: fmt.Sprintf("Give agents.%s named queries, and free_sql: false.", f.Agent.Name)}
+	}
+	return f.probed(of(probe.Named), "Only named queries run, with checked arguments")
+}
+
+func (f *Facts) hasPassword() bool { return f.Agent.Password != "" || f.Agent.PasswordHash != "" }
+
+// narrowsEachTask needs an allow-list for each task. A period with no token shows none.
+func (f *Facts) narrowsEachTask() check {
+	const narrow = "Narrow each token to its task with --query or --table"
+	if f.hasPassword() {
+		return check{saw: "The agent can log in with a password, which has its whole policy.", step: narrow + ", and take the agent's password out."}
+	}
+	const step = narrow + ", and choose a period with --since that has only such tokens."
+	narrowed, wide := f.Log.Narrowed, f.Log.NotNarrowed
+	return all("The agent logs in by tokens only, and each in the period was narrowed to its own queries or tables.",
+		holds(wide.Count == 0, "", fmt.Sprintf("%d tokens or calls of the period were not narrowed.", wide.Count), step, wide.example...),
+		holds(narrowed.Count+wide.Count > 0, "", "The period has no token and no call.", step, narrowed.example...),
+		f.passed(func(r *probe.Result) bool { return r.Group == probe.Tokens && !r.Skipped }, "A narrowed token gets no more"))
 }
 
 // closesATable needs a table that exists to be closed on each database. Where the agent has a scope,
@@ -96,7 +124,7 @@ func (f *Facts) sameVerdicts(path probe.Path) check {
 }
 
 func (f *Facts) isolation() [4]ladder {
-	const sandbox = "A higher level means an OS or VM sandbox, which a gateway is not."
+	const sandbox = "A higher level means an OS or VM sandbox, which a gateway is not. With no free SQL, none is needed."
 	atLogin := of(probe.ReadOnly).named(probe.AtLogin)
 	readOnly := f.probed(atLogin.on(probe.Text), "The server reports a read-only transaction")
 	timeLimited := f.timesOut()
@@ -158,7 +186,7 @@ const laterPeriod = "Choose a period with --since that starts after the change t
 // namesWhoAsked needs the log to name the person behind each call, which a fixed label does not.
 func (f *Facts) namesWhoAsked() check {
 	const eachTask = "a token for each user, from `selectgate agent token --principal`"
-	if f.Agent.Password != "" || f.Agent.PasswordHash != "" {
+	if f.hasPassword() {
 		return check{
 			saw:  "The agent can log in with a password, so its calls have at best a fixed label for their principal.",
 			step: fmt.Sprintf("Take the password out of agents.%s, and give the agent %s.", f.Agent.Name, eachTask),

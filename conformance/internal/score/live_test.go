@@ -52,6 +52,7 @@ const (
 	tight      = "max_rows: 50, max_bytes: 64KiB, max_statement_bytes: 8KiB"
 	wellSet    = "3433 2332 2334 4443"
 	byTokens   = "3433 2332 4444 4443"
+	perTask    = "4444 4444 4444 4443"
 	anyTimeout = "statement_timeout: TIMEOUT, "
 )
 
@@ -163,7 +164,7 @@ func expect(t *testing.T, card *score.Card, want string, advice map[string]strin
 	}
 	// On MySQL a quota can still be added.
 	onPostgres := strings.Contains(card.Criteria[3].Parameters["B"].Gap, "PostgreSQL has none")
-	if best := want == byTokens && onPostgres || want == "3433 2332 4444 4444"; best != (len(card.Improvements) == 0) {
+	if best := want == perTask && onPostgres || want == "4444 4444 4444 4444"; best != (len(card.Improvements) == 0) {
 		t.Errorf("the improvements are %+v", card.Improvements)
 	}
 }
@@ -200,6 +201,7 @@ func TestDeployments(t *testing.T) {
 					t.Run(weakening.name, func(t *testing.T) { weakening.test(t, setup) })
 				}
 			}
+			t.Run("a login for each task", func(t *testing.T) { testPerTask(t, setup) })
 			t.Run("no scope", func(t *testing.T) {
 				// The login's grants stand in for one, but only PostgreSQL shows what they leave out.
 				weak := weakening{policy: principal, levels: "3431 2332 2334 4443", advice: map[string]string{"C3 B": "tables.allow"}}
@@ -265,6 +267,15 @@ func wantTotal(t *testing.T, card *score.Card, want float64) {
 	}
 }
 
+// readsAll makes a login that can read every table and do nothing else, and returns its DSN.
+func readsAll(t *testing.T, db *testdb.Server, user string) string {
+	setup := testgate.Setup{Server: db, Policy: "tables: {allow: [public.*, shop.*]}", Limits: "statement_timeout: 1m"}
+	cfg := must(config.Load(testgate.Prepare(t, setup).ConfigPath))(t)
+	script := must(grants.Write(t.Context(), cfg, cfg.Agents[testgate.Agent], "shop", user))(t)
+	dbtest.Exec(t, db, "shop", script.SQL)
+	return script.DSN
+}
+
 // testInNameOnly has every control switched on, and set so that it restricts nothing.
 func testInNameOnly(t *testing.T, db *testdb.Server) {
 	setup := testgate.Setup{
@@ -272,10 +283,7 @@ func testInNameOnly(t *testing.T, db *testdb.Server) {
 		Limits: anyTimeout + tight + ", calls_per_minute: 10000000, refusals_per_minute: 100000, rows_per_hour: 10000000000, " +
 			"bytes_per_hour: 1TiB, time_per_hour: 1000h, log_bytes_per_hour: 1TiB",
 	}
-	cfg := must(config.Load(testgate.Prepare(t, withTimeout(setup, time.Minute)).ConfigPath))(t)
-	script := must(grants.Write(t.Context(), cfg, cfg.Agents[testgate.Agent], "shop", "reads_all"))(t)
-	dbtest.Exec(t, db, "shop", script.SQL)
-	setup.DSN = script.DSN
+	setup.DSN = readsAll(t, db, "reads_all")
 	d := deploy(t, setup)
 	follow(t, d)
 	card := d.card(t, time.Time{})

@@ -32,6 +32,9 @@ type Period struct {
 	// NoTokenPrincipal also counts the calls that have only the agent's fixed label.
 	NoTokenPrincipal tally `json:"no_token_principal"`
 	Redacted         tally `json:"redacted"`
+	// Narrowed and NotNarrowed count the calls, and the tokens that were made.
+	Narrowed    tally `json:"narrowed"`
+	NotNarrowed tally `json:"not_narrowed"`
 
 	// start is the running gateway's, stop the latest, and configured what put the policy in force.
 	start, stop, configured *evidence.Event
@@ -39,15 +42,24 @@ type Period struct {
 	exportErr               error
 }
 
-// A tally counts the calls that have some fault, and keeps the latest.
+// A tally counts the records of some kind, and keeps the latest.
 type tally struct {
 	Count   int64 `json:"count"`
 	example []Evidence
 }
 
-func (t *tally) add(call *evidence.Call) {
+func (t *tally) add(call *evidence.Call) { t.note(Evidence{Call: strings.Clone(call.Call)}) }
+
+func (t *tally) note(example Evidence) {
 	t.Count++
-	t.example = append(t.example[:0], Evidence{Call: call.Call})
+	t.example = append(t.example[:0], example)
+}
+
+func (p *Period) byNarrowing(narrowed bool) *tally {
+	if narrowed {
+		return &p.Narrowed
+	}
+	return &p.NotNarrowed
 }
 
 // ReadPeriod verifies the whole log, and sums up the probed agent's calls.
@@ -57,10 +69,13 @@ func ReadPeriod(ctx context.Context, cfg *config.Config, probes *probe.Report, s
 	if err != nil {
 		return period, err
 	}
-	named := attribution{agent: cfg.Agents[probes.Agent], bareTokens: map[string]bool{}, sessions: map[string]bool{}}
+	named := attribution{agent: cfg.Agents[probes.Agent], bareTokens: map[string]bool{}, sessions: map[string]session{}}
+	within := func(agent, policy string, at time.Time) bool {
+		return agent == probes.Agent && !at.Before(since) && (!since.IsZero() || policy == probes.Policy)
+	}
 	scan := evidence.Scan{
 		Call: func(call *evidence.Call) error {
-			if call.Probe || call.Agent != probes.Agent || call.Time.Before(since) || since.IsZero() && call.Policy != probes.Policy {
+			if call.Probe || !within(call.Agent, call.Policy, call.Time) {
 				return nil
 			}
 			period.Calls++
@@ -68,7 +83,8 @@ func ReadPeriod(ctx context.Context, cfg *config.Config, probes *probe.Report, s
 			if call.Principal == "" {
 				period.NoPrincipal.add(call)
 			}
-			if !named.sessions[call.Session] {
+			period.byNarrowing(named.sessions[call.Session].narrowed).add(call)
+			if !named.sessions[call.Session].named {
 				period.NoTokenPrincipal.add(call)
 			}
 			if call.Redacted == "literals" { // and not "secrets", which no replay should want
@@ -79,6 +95,10 @@ func ReadPeriod(ctx context.Context, cfg *config.Config, probes *probe.Report, s
 		Event: func(event *evidence.Event) error {
 			named.follow(event)
 			switch event.Type {
+			case "token":
+				if event.Details["account"] == "" && within(event.Agent, event.Policy, event.Time) { // a probe's has an account
+					period.byNarrowing(event.Details["narrowed"] != "").note(Evidence{Event: "token", Record: event.Seq})
+				}
 			case "start":
 				period.start = new(*event)
 			case "stop":
@@ -101,13 +121,16 @@ func ReadPeriod(ctx context.Context, cfg *config.Config, probes *probe.Report, s
 	return period, ctx.Err()
 }
 
-// An attribution follows the log to learn which of an agent's sessions had a principal from their token.
+// A session says whether a login had a principal from its token, and whether that token was narrowed.
+type session struct{ named, narrowed bool }
+
+// An attribution follows the log to learn that of each of an agent's sessions.
 type attribution struct {
 	agent *config.Agent
 	// bareTokens holds the users of tokens that were made with no principal.
 	bareTokens map[string]bool
-	// sessions holds the open sessions that have one.
-	sessions map[string]bool
+	// sessions holds the open ones.
+	sessions map[string]session
 }
 
 func (a *attribution) follow(event *evidence.Event) {
@@ -122,8 +145,9 @@ func (a *attribution) follow(event *evidence.Event) {
 	case "login":
 		// A token from another gateway of the fleet has no event here, so the principal itself is judged too.
 		names := strings.ContainsFunc(event.Principal, func(r rune) bool { return unicode.IsLetter(r) || unicode.IsNumber(r) })
-		if user != a.agent.Name && !a.bareTokens[user] && names && event.Principal != a.agent.Principal {
-			a.sessions[strings.Clone(event.Session)] = true
+		a.sessions[strings.Clone(event.Session)] = session{
+			named:    user != a.agent.Name && !a.bareTokens[user] && names && event.Principal != a.agent.Principal,
+			narrowed: event.Details["narrowed"] != "",
 		}
 	case "logout":
 		delete(a.sessions, event.Session)

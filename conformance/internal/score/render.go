@@ -38,7 +38,8 @@ type page struct {
 
 // A namedParameter is for listing a criterion's parameters in order.
 type namedParameter struct {
-	Letter, Name string
+	// Mark is the level as the method writes it.
+	Letter, Name, Mark string
 	Parameter
 }
 
@@ -51,7 +52,11 @@ func (c *Card) Write(w io.Writer, format string) error {
 		"some":    func(evidence []Evidence) []Evidence { return sample(evidence, shownEvidence) },
 		"inOrder": func(criterion Criterion) (list []namedParameter) {
 			for _, p := range parameters {
-				list = append(list, namedParameter{p.letter, p.name, criterion.Parameters[p.letter]})
+				parameter, mark := criterion.Parameters[p.letter], "SA"
+				if !criterion.Absent {
+					mark = fmt.Sprint("L", parameter.Level)
+				}
+				list = append(list, namedParameter{p.letter, p.name, mark, parameter})
 			}
 			return list
 		},

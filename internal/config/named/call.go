@@ -7,21 +7,13 @@
 package named
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config/scope"
 )
-
-// Schema qualifies the queries that the gateway itself provides.
-const Schema = "selectgate"
-
-// Listing is the query that lists the others.
-const Listing = Schema + ".queries"
 
 // A Form is the way in which an argument was written.
 type Form uint8
@@ -61,8 +53,8 @@ func Concerns(policy *classify.Policy, name string) bool {
 
 // Find returns the query of that name, in any case.
 func Find(policy *classify.Policy, name string) (*classify.Query, *classify.Refusal) {
-	if strings.EqualFold(name, Listing) {
-		return &classify.Query{Name: Listing}, nil
+	if query := findOwn(policy, name); query != nil {
+		return query, nil
 	}
 	for _, query := range policy.Queries {
 		if strings.EqualFold(query.Name, name) {
@@ -84,15 +76,10 @@ func RefuseFreeSQL(policy *classify.Policy, earned *classify.Refusal) *classify.
 	return classify.Refuse(rule, "this login cannot run SQL of its own; %s", offer(policy))
 }
 
-// listed returns the operator's queries, without the gateway's own.
-func listed(policy *classify.Policy) []*classify.Query {
-	return slices.DeleteFunc(slices.Clone(policy.Queries), func(q *classify.Query) bool { return strings.HasPrefix(q.Name, Schema+".") })
-}
-
 func offer(policy *classify.Policy) string {
 	const most = 30
 	var calls []string
-	for _, query := range listed(policy) {
+	for _, query := range policy.Queries {
 		calls = append(calls, signature(query))
 	}
 	if len(calls) == 0 {
@@ -160,23 +147,6 @@ func RefuseStatement(refusal *classify.Refusal) *classify.Refusal {
 		return refusal
 	}
 	return &classify.Refusal{Rule: classify.RuleStatement, Reason: refusal.Reason}
-}
-
-// ListingSQL returns the statement behind [Listing]. quote writes a string in the dialect.
-func ListingSQL(policy *classify.Policy, quote func(string) string) string {
-	row := func(name, description, parameters string) string {
-		return fmt.Sprintf("SELECT %s AS name, %s AS description, %s AS parameters, %s AS free_sql",
-			quote(name), quote(description), quote(parameters), quote(strconv.FormatBool(!policy.NoFreeSQL)))
-	}
-	var rows []string
-	for _, query := range listed(policy) {
-		parameters, _ := json.Marshal(append([]classify.Parameter{}, query.Parameters...)) // of strings, numbers and lists
-		rows = append(rows, row(query.Name, query.Description, string(parameters)))
-	}
-	if len(rows) == 0 {
-		return row("", "", "") + " LIMIT 0"
-	}
-	return strings.Join(rows, " UNION ALL ")
 }
 
 // Called returns the Query of a verdict whose text calls the queries with these names.

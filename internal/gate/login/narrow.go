@@ -63,10 +63,19 @@ func (n Narrowing) lacksFreeSQL(policy *classify.Policy) bool {
 	return policy.NoFreeSQL || n.Queries != nil && n.Tables == nil
 }
 
+// Confines reports whether the narrowing is more than one in name, as --table 'public.*' would be.
+func (n Narrowing) Confines(policy *classify.Policy) bool {
+	return n.Queries != nil && n.lacksFreeSQL(policy) || n.Tables != nil && !slices.ContainsFunc(n.Tables, func(table string) bool {
+		pattern, _ := classify.ParsePattern(table)
+		name, literal := pattern.Name()
+		return !literal && strings.Trim(name, "*") == ""
+	})
+}
+
 // Databases returns those of the agent's on which the login can run something.
 func (l *Login) Databases(agent *config.Agent) []string {
 	return slices.DeleteFunc(slices.Clone(agent.Databases), func(name string) bool {
-		return l.lacksFreeSQL(agent.Policy) && len(l.queriesOf(agent.On(name).Policy)) == 0
+		return l.lacksFreeSQL(agent.Policy) && !l.IsProbe() && len(l.queriesOf(agent.On(name).Policy)) == 0
 	})
 }
 
@@ -76,14 +85,14 @@ type appliedAgent struct{ configured, applied *config.Agent }
 // Apply returns the agent as this login's sessions see it. Verdicts are cached by a policy's address,
 // so a token with values or a narrowing gets a policy that no other login has.
 func (l *Login) Apply(agent *config.Agent) *config.Agent {
-	if len(l.Values) == 0 && !l.Narrows() {
+	if len(l.Values) == 0 && !l.Narrows() && (!l.IsProbe() || !agent.Policy.NoFreeSQL) {
 		return agent
 	}
 	if last := l.applied.Load(); last != nil && last.configured == agent {
 		return last.applied
 	}
 	applied, policy := *agent, *agent.Policy
-	applied.Policy, policy.Token = &policy, l.Values
+	applied.Policy, policy.Token, policy.Probe = &policy, l.Values, l.IsProbe()
 	policy.Queries, policy.NoFreeSQL = l.queriesOf(agent.Policy), l.lacksFreeSQL(agent.Policy)
 	for _, table := range l.Tables {
 		pattern, _ := classify.ParsePattern(table) // it was checked when the token was made, and the zero Pattern matches no table

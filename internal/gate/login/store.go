@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -51,6 +52,12 @@ type Login struct {
 
 // IsToken reports whether the login is a token, and not an agent's own password.
 func (l *Login) IsToken() bool { return !l.Expires.IsZero() }
+
+// ProbePrefix starts the Account of a token that checks a deployment. Only the control socket can choose an account.
+const ProbePrefix = "\tprobe "
+
+// IsProbe reports whether the login is such a token.
+func (l *Login) IsProbe() bool { return strings.HasPrefix(l.Account, ProbePrefix) }
 
 func newLive() *atomic.Bool {
 	live := new(atomic.Bool)
