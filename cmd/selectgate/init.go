@@ -43,7 +43,9 @@ func initCommand() *cobra.Command {
 		_, err = fmt.Fprintln(cmd.OutOrStdout(), agentDSN)
 		fmt.Fprintf(cmd.ErrOrStderr(), "The agent has no scope yet: it can read every table and column of %q that the upstream login can.\n"+
 			"See which those are, and then narrow them in the file:\n"+
-			"  selectgate policy show --agent %s --config %q\n", target.Database, setup.Agent, path)
+			"  selectgate policy show --agent %s --config %q\n"+
+			"Next, `selectgate policy scan` finds the personal data among them. Once the agent has worked for a day,\n"+
+			"`selectgate policy learn` narrows it to what it uses.\n", target.Database, setup.Agent, path)
 		return err
 	}
 	return cmd

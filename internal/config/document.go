@@ -12,6 +12,7 @@ import (
 	"github.com/goccy/go-yaml/ast"
 	"github.com/goccy/go-yaml/parser"
 
+	"github.com/selectgate/selectgate/internal/config/dsn"
 	"github.com/selectgate/selectgate/internal/host/textfile"
 )
 
@@ -48,6 +49,8 @@ type reader struct {
 	anchors   map[string]ast.Node
 	nodes     int
 	problems  []problem
+	// databases are those that a draft may name without describing them.
+	databases map[string]dsn.Target
 }
 
 type problem struct {

@@ -159,6 +159,9 @@ func (r *reader) checkStatements(n node, c *Config) {
 		if query == nil || r.err() != nil { // a parameter that was not understood has no type
 			continue
 		}
+		if c.Databases[query.Database].Dialect == "" { // one that only a draft has
+			continue
+		}
 		var functions []string
 		for _, agent := range c.Agents {
 			if slices.Contains(agent.Policy.Queries, query) {

@@ -46,6 +46,7 @@ func (r *reader) config(root node) *Config {
 		"retention": bounded(r, &c.Audit.Retention, duration, "36500d"),
 		"otlp":      func(n node) { c.OTLP = r.otlp(n) },
 	})
+	maps.Copy(c.Databases, r.databases)
 	for _, n := range r.entries(sections["databases"]) {
 		c.Databases[r.name(n, n.key)] = r.database(n)
 	}

@@ -19,16 +19,19 @@ var (
 // word before the YAML is read, and filled in only once a value has been cut out of the YAML and
 // out of its DSN. So a variable can hold any character, and cannot add a key or a parameter.
 type variables struct {
-	masks *regexp.Regexp
+	prefix string
+	masks  *regexp.Regexp
 	// written maps each mask to the reference that it replaced.
 	written map[string]string
 }
 
 func (v *variables) mask(text string) string {
-	prefix := "v" + rand.Text()
-	v.masks, v.written = regexp.MustCompile(prefix+`\d+x`), map[string]string{}
+	if v.prefix == "" { // a draft is read together with the file in force
+		v.prefix = "v" + rand.Text()
+		v.masks, v.written = regexp.MustCompile(v.prefix+`\d+x`), map[string]string{}
+	}
 	return reference.ReplaceAllStringFunc(text, func(written string) string {
-		mask := fmt.Sprintf("%s%dx", prefix, len(v.written))
+		mask := fmt.Sprintf("%s%dx", v.prefix, len(v.written))
 		v.written[mask] = written
 		return mask
 	})

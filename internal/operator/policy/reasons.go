@@ -52,7 +52,11 @@ func tableReasons(cfg *config.Config, agent *config.Agent, table classify.Table)
 		return []Reason{{Key: "tables.allow", Line: cfg.Line(agent.Name, "tables.allow", "")}}
 	}
 	reasons = append(reasons, matching("tables.trust", agent.Policy.TrustTables)...)
-	for _, filter := range agent.Policy.Filters {
+	return append(reasons, filterReasons(agent.Policy, table)...)
+}
+
+func filterReasons(policy *classify.Policy, table classify.Table) (reasons []Reason) {
+	for _, filter := range policy.Filters {
 		if filter.Pattern.Matches(table) {
 			reasons = append(reasons, Reason{Key: "rows", Entry: filter.Pattern.String(), Line: filter.Line, Value: filter.SQL})
 		}

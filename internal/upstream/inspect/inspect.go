@@ -36,6 +36,8 @@ type Database interface {
 	List(ctx context.Context, others []string) ([]upstream.Listing, error)
 	// Sample is the one question that reads rows.
 	Sample(ctx context.Context, use func(upstream.Sampler) error) error
+	// Followers returns a maker of stand-ins for sessions. key is the database's in the configuration.
+	Followers(ctx context.Context, key string) (func() upstream.Follower, error)
 	Close()
 }
 
