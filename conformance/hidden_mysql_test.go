@@ -227,3 +227,21 @@ func TestMySQLCostCheckShowsNothingHidden(t *testing.T) {
 		}
 	})
 }
+
+// With unusable_keys in note_verbosity, MariaDB quotes a masked column's real value in a note on an ordinary query.
+func TestMariaDBsNotesOnKeysCloseProtectedTables(t *testing.T) {
+	dbtest.Each(t, classify.MySQL, func(t *testing.T, server *testdb.Server) {
+		if server.Engine != testdb.MariaDB {
+			return
+		}
+		dbtest.Exec(t, server, "shop", "SET GLOBAL note_verbosity = 'all'")
+		defer dbtest.Exec(t, server, "shop", "SET GLOBAL note_verbosity = DEFAULT")
+		g := testgate.Start(t, testgate.Setup{Server: server, Policy: "columns: {mask: {customers.email: email}}"})
+		conn := myConnect(t, g.Addr, testgate.Agent, testgate.Password, "shop")
+		for sql, rule := range map[string]classify.Rule{"SELECT email FROM customers": classify.RuleTable, "SELECT id FROM orders": ""} {
+			if _, err := conn.Execute(sql); testgate.Rule(err) != rule || rule == "" && err != nil {
+				t.Errorf("%s: got %v, want rule %q", sql, err, rule)
+			}
+		}
+	})
+}

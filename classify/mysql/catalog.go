@@ -21,6 +21,8 @@ type Contents struct {
 	Version int
 	// SQLMode is @@global.sql_mode.
 	SQLMode string
+	// NotesOnKeys is set if MariaDB's @@global.note_verbosity has every query remark on unusable keys.
+	NotesOnKeys bool
 	// FoldNames is set if lower_case_table_names is not 0.
 	FoldNames bool
 	// Relations lists the tables and views of Database, and of any others that are of interest.
@@ -46,6 +48,7 @@ type Relation struct {
 type Catalog struct {
 	database, sqlMode  string
 	mariaDB, foldNames bool
+	notesOnKeys        bool
 	version            int
 	source             Source
 	functions          map[classify.Table]bool // in lower case
@@ -95,7 +98,7 @@ var ownRowEngines = setOf("innodb myisam aria memory csv archive blackhole rocks
 func NewCatalog(contents Contents) *Catalog {
 	c := &Catalog{
 		database: contents.Database, sqlMode: contents.SQLMode, mariaDB: contents.MariaDB, foldNames: contents.FoldNames,
-		version: contents.Version, functions: map[classify.Table]bool{},
+		version: contents.Version, notesOnKeys: contents.NotesOnKeys, functions: map[classify.Table]bool{},
 	}
 	entries := map[classify.Table][]*Entry{}
 	for _, relation := range slices.SortedFunc(slices.Values(contents.Relations), func(a, b Relation) int { return a.Compare(b.Table) }) {

@@ -71,6 +71,8 @@ func (w *walker) table(node *ast.TableName) *classify.Refusal {
 	refusal := w.checkTable(reference)
 	if refusal == nil {
 		w.addSource(table.Name, reference, possible)
+		// Which partition holds a row can tell of any of its columns.
+		w.tables[len(w.tables)-1].whole = w.view != nil && len(node.PartitionNames) > 0
 	}
 	return refusal
 }

@@ -89,6 +89,9 @@ func (w *walker) protect(ts tokens) *classify.Refusal {
 				return refusal
 			}
 		}
+		if refusal := w.checkPlanner(s); refusal != nil {
+			return refusal
+		}
 		covered = covered || s.cover != nil
 	}
 	if refusal := w.resolveUses(); refusal != nil {
@@ -111,6 +114,25 @@ func (w *walker) protect(ts tokens) *classify.Refusal {
 		if refusal := w.replace(s, ts, named); refusal != nil {
 			return refusal
 		}
+	}
+	return nil
+}
+
+// checkPlanner keeps the planner's remarks away from hidden data. It reads a row that a unique key selects,
+// and from then on prints that row's real values in place of its columns.
+func (w *walker) checkPlanner(s *source) *classify.Refusal {
+	if w.view != nil || !w.policy.Protects() {
+		return nil
+	}
+	const advice = "MariaDB's notes on unusable keys could quote what is hidden in %s; "
+	switch vouched := scope.Vouched(w.policy, w.relations().get(s.Table)); {
+	case !vouched && (s.cover == nil || s.cover.listing != ""):
+	case vouched && w.seen.explains:
+		return scope.RefusePlan(s.Table)
+	case w.catalog.notesOnKeys:
+		return classify.Refuse(classify.RuleTable, advice+"ask the DBA to take unusable_keys out of the server's note_verbosity", s.Table)
+	case w.hasChanged("note_verbosity"):
+		return classify.Refuse(classify.RuleSetting, advice+"SET note_verbosity = DEFAULT", s.Table)
 	}
 	return nil
 }

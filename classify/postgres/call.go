@@ -65,6 +65,7 @@ func (j *judge) call(n syntax.Node) {
 			j.refuseFunction(n, "function", f)
 		}
 		j.query.callsAllowed = j.query.callsAllowed || objection(f) != ""
+		j.query.probes = j.query.probes || f.Result == boolType && count > 1 // textlike and others are estimated as their operators are
 		j.query.asksID = j.query.asksID || f.BuiltIn && f.Name == "pg_backend_pid"
 		j.query.otherRows = j.query.otherRows || !fromCatalog(f, n.Field("args"))
 		j.checkTableArguments(n, f)

@@ -40,6 +40,9 @@ func (r *resolver) completeGroups(query syntax.Node, l *level) {
 				added.WriteString(" " + quoteName(u.source.name) + "." + quoteName(u.source.columns[slices.Index(t.visible, column)]) + ", ")
 			}
 		}
+		if u.whole && len(u.late) == len(t.visible) && !slices.ContainsFunc(t.visible, func(column int) bool { return !groups(t.attribute(column)) }) {
+			added.WriteString(" " + quoteName(u.source.name) + ".*, ") // for the whole row, as in to_json(t)
+		}
 		if added.Len() > 0 {
 			r.edit(classify.Edit{Start: places[u], End: places[u], Text: added.String()})
 		}

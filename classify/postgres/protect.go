@@ -129,16 +129,13 @@ func (j *judge) protect(n syntax.Node, start, end int) {
 func (j *judge) checkExplain(at syntax.Node, t *table) {
 	switch {
 	case !j.query.explains:
-	case t.filtered(), len(j.policy.Filters) > 0 && len(t.Reads) > 0 && j.drawsOnFiltered(t):
+	case scope.Vouched(j.policy, t.exposed):
+		j.reject(at, scope.RefusePlan(t.Table))
+	case t.filtered():
 		j.refuse(at, classify.RuleStatement, "EXPLAIN would count the rows of %s that are hidden from this agent; run the query itself", t.Table)
 	case t.protection != nil && len(t.Kin) > len(t.Parents):
 		j.refuse(at, classify.RuleStatement, "EXPLAIN would show which partition of %s holds a row, and the table has hidden columns; run the query itself", t.Table)
 	}
-}
-
-// drawsOnFiltered reports whether a view reads a filtered table, as only a trusted one can.
-func (j *judge) drawsOnFiltered(view *table) bool {
-	return !scope.Readable(&classify.Policy{Filters: j.policy.Filters, AllowTables: j.policy.AllowTables}, view.exposed)
 }
 
 // A rewriter makes the edits of one statement.

@@ -16,7 +16,7 @@ func TestSchemaLoadersSeeOnlyTheScope(t *testing.T) {
 	psql := func(t *testing.T, server *testdb.Server) []string {
 		return []string{"sh", "shell/reflect.sh", shell("psql")(t, server)[2]}
 	}
-	dbtest.Each(t, classify.Postgres, func(t *testing.T, server *testdb.Server) {
+	dbtest.All(t, func(t *testing.T, server *testdb.Server) {
 		loadSchema(t, server)
 		loaders := map[string]program{"SQLAlchemy": python("reflect.py"), "JDBC": java("Reflect")}
 		if server.Engine.Dialect() == classify.Postgres {

@@ -1,4 +1,4 @@
-tables: {trust: [sales_by_country]}
+tables: {trust: [sales_by_country, staff_domains]}
 catalog: open
 columns:
   deny: [customers.country, "*.*.password_hash", staff.salary, events.region, "`Größe`.geheim"]

@@ -32,5 +32,7 @@ CREATE VIEW staff_emails AS SELECT id, email AS contact FROM staff
 CREATE VIEW well_paid AS SELECT s.id FROM staff s WHERE salary > 3000
 CREATE VIEW staff_rows AS SELECT COUNT(*) AS n FROM (SELECT * FROM staff) d
 CREATE VIEW order_ids AS SELECT id FROM orders
+CREATE VIEW northern AS SELECT id FROM events PARTITION (north)
+CREATE VIEW staff_domains AS SELECT id, SUBSTRING_INDEX(email, '@', -1) AS domain FROM staff
 CREATE VIEW outer_view AS SELECT id FROM staff_emails
 CREATE VIEW sales_by_country AS SELECT COUNT(*) > 0 AS anything FROM customers

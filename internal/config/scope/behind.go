@@ -12,6 +12,22 @@ func Trusted(policy *classify.Policy, table classify.Table) bool {
 	return slices.ContainsFunc(policy.TrustTables, func(p classify.Pattern) bool { return p.Matches(table) })
 }
 
+// Vouched reports whether a readable view draws on something hidden, so that only tables.trust keeps it
+// open. The operator's word covers its rows, and not its plan.
+func Vouched(policy *classify.Policy, view *Relation) bool {
+	if len(policy.TrustTables) == 0 || len(view.Reads) == 0 && !view.Opaque {
+		return false
+	}
+	untrusting := *policy
+	untrusting.TrustTables = nil
+	return sideDoor(&untrusting, view) != ""
+}
+
+// RefusePlan returns the refusal of EXPLAIN on a view that is [Vouched].
+func RefusePlan(view classify.Table) *classify.Refusal {
+	return classify.Refuse(classify.RuleStatement, "a plan could show the hidden data behind %s; run the query itself, with LIMIT 0 to try it out", view)
+}
+
 // Behind returns the tables that the relation reaches through views, unsorted.
 func Behind(relation *Relation) []classify.Table {
 	if len(relation.Reads) == 0 {

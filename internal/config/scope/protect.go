@@ -144,7 +144,8 @@ func RefuseEntry(table classify.Table, kind string, line int, cause string) *cla
 		table, kind, line, cause)
 }
 
-var exactNumber = regexp.MustCompile(`^(0|-?[1-9][0-9]*|-?(0|[1-9][0-9]*)\.[0-9]*[1-9])$`)
+// exactNumber has no more digits than MySQL keeps of a literal.
+var exactNumber = regexp.MustCompile(`^(0|-?[1-9][0-9]{0,64}|-?(0|[1-9][0-9]{0,34})\.[0-9]{0,29}[1-9])$`)
 
 // TokenValue returns what token(key) stands for in an entry of the table. With numeric it must be a
 // number in its one plain spelling, so that no two values stand for the same tenant.

@@ -128,6 +128,7 @@ func TestATokensNumberHasOneSpelling(t *testing.T) {
 	for value, want := range map[string]bool{
 		"3": true, "-30": true, "0": true, "0.25": true,
 		"": false, "03": false, "+3": false, " 3": false, "3\n": false, "3.0": false, "3e0": false, "3f9a": false, "0x3": false, "1_0": false, "-0": false, "NaN": false,
+		"3." + strings.Repeat("0", 90) + "1": false,
 	} {
 		policy := &classify.Policy{Token: map[string]string{"k": value}}
 		if got, refusal := TokenValue(policy, classify.Table{Name: "t"}, "k", true); (refusal == nil) != want || want && got != value {

@@ -25,6 +25,11 @@ func (c *conn) contents(database string) (mysql.Contents, error) {
 		_, _ = fmt.Sscanf(row[0], "%d.%d.%d", &major, &minor, &patch) // a part that is missing counts as 0
 		contents.Version = major*10000 + minor*100 + patch
 	})
+	if err == nil && contents.MariaDB { // older servers lack the variable
+		err = c.rows("SHOW GLOBAL VARIABLES LIKE 'note_verbosity'", func(row []string) {
+			contents.NotesOnKeys = strings.Contains(row[1], "unusable_keys") || strings.Contains(row[1], "all")
+		})
+	}
 	if err != nil {
 		return contents, fmt.Errorf("reading the server's settings: %w", err)
 	}
