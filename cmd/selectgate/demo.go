@@ -10,8 +10,8 @@ func demoCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Show the gateway at work on a throwaway database",
-		Long: "Starts a throwaway database with sample data behind a gateway, shows a read, a refused write, a cap\n" +
-			"and the verified log, then prints DSNs to try. Ctrl-C removes everything.",
+		Long: "Starts a throwaway database with sample data behind a gateway, shows a read, a refused write, a mask,\n" +
+			"a row filter, a cap and the verified log, then prints DSNs to try. Ctrl-C removes everything.",
 		Example: "  selectgate demo\n  selectgate demo --once --dialect mysql",
 		Args:    cobra.NoArgs,
 	}

@@ -50,7 +50,9 @@ func BenchmarkPolicy(b *testing.B) {
 			for _, args := range [][]string{learn, {"policy", "replay", "--config", g.ConfigPath, "--draft", draft, "--strict"}} {
 				b.Run(args[1], func(b *testing.B) {
 					for b.Loop() {
-						measureAuditCommand(b, 2*calls, binary, args)
+						cost := measureAuditCommand(b, binary, args)
+						b.ReportMetric(cost.cpu.Seconds(), "cpu-s")
+						b.ReportMetric(cost.peakMB, "peak-MB")
 					}
 				})
 			}

@@ -16,7 +16,7 @@ func TestSchemaLoadersSeeOnlyTheScope(t *testing.T) {
 	psql := func(t *testing.T, server *testdb.Server) []string {
 		return []string{"sh", "shell/reflect.sh", shell("psql")(t, server)[2]}
 	}
-	dbtest.All(t, func(t *testing.T, server *testdb.Server) {
+	dbtest.Each(t, dbtest.All, func(t *testing.T, server *testdb.Server) {
 		loadSchema(t, server)
 		loaders := map[string]program{"SQLAlchemy": python("reflect.py"), "JDBC": java("Reflect")}
 		if server.Engine.Dialect() == classify.Postgres {
@@ -26,7 +26,12 @@ func TestSchemaLoadersSeeOnlyTheScope(t *testing.T) {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
 				command, setup := loader(t, server), setup(server, "")
-				whole := fmt.Sprint(run(t, command, server.Engine.Dialect(), direct(server), nil))
+				// A login that sees every table, so that only the gateway keeps any from the loader.
+				everything := direct(server)
+				if server.Engine.Dialect() == classify.MySQL {
+					everything.user, everything.password, setup.DSN = server.User, server.Password, server.DSN(database)
+				}
+				whole := fmt.Sprint(run(t, command, server.Engine.Dialect(), everything, nil))
 				for _, tables := range []string{`deny: ["customers*", secrets]`, "allow: [orders, readings]"} {
 					setup.Policy = "tables: {" + tables + "}\ncolumns: {deny: [orders.placed_at]}"
 					g := testgate.Start(t, setup)

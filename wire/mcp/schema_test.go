@@ -153,13 +153,24 @@ func TestTheSchemaIsSearchedAndItsJoinsAndEnumsAreGiven(t *testing.T) {
 }
 
 func TestMaskedColumnsAreMarkedAndDeniedOnesLeftOut(t *testing.T) {
-	dbtest.Each(t, classify.Postgres, func(t *testing.T, server *testdb.Server) {
+	dbtest.Each(t, dbtest.All, func(t *testing.T, server *testdb.Server) {
 		policy := "columns: {deny: [customers.country], mask: {customers.email: email}}\ntables: {deny: [orders]}\n"
 		g := testgate.Start(t, testgate.Setup{Server: server, Policy: policy})
 		h := connect(t, g.URL())
 		described := h.look(t, "describe_table", `{"table": "customers"}`)
 		if names := described.names(); !slices.Contains(names, "email") || slices.Contains(names, "country") {
 			t.Errorf("the columns are %v", names)
+		}
+		if len(described.ReferencedBy) > 0 {
+			t.Errorf("the keys of a denied table are shown: %v", described.ReferencedBy)
+		}
+		if names := h.look(t, "list_tables", `{}`).names(); !slices.Contains(names, "public.customers") || slices.Contains(names, "public.orders") {
+			t.Errorf("the tables are %v", names)
+		}
+		for query, want := range map[string]string{"country": "[]", "total": "[]", "orders": "[]", "email": "[public.customers.email]"} {
+			if names := h.look(t, "search_schema", `{"query": "`+query+`"}`).names(); fmt.Sprint(names) != want {
+				t.Errorf("a search for %s finds %v", query, names)
+			}
 		}
 		for _, column := range described.Columns {
 			if column.Masked != (column.Name == "email") {

@@ -215,6 +215,8 @@ func (r *run) probeDatabase(ctx context.Context, database string) []Result {
 	}
 	results = slices.Concat(results, main.tryTokens(ctx), main.tryHTTP(ctx))
 	results = append(results, main.shareBudget(ctx), main.kill(ctx))
+	main.hangUp()
+	results = append(results, r.probeHidden(ctx, database)...)
 	return append(results, <-timedOut...)
 }
 
@@ -223,10 +225,10 @@ func (r *run) send(ctx context.Context, request admin.Request) (*admin.Answer, e
 }
 
 // issue makes a token. The gateway marks its calls as probes, and books them to no real principal.
-func (r *run) issue(ctx context.Context, budget string, narrowing login.Narrowing) (admin.Login, error) {
+func (r *run) issue(ctx context.Context, budget string, narrowing login.Narrowing, values login.Values) (admin.Login, error) {
 	// Not cancelled half-way, or there could be a token that the run does not know of.
 	answer, err := r.send(context.WithoutCancel(ctx), admin.Request{
-		Action: admin.Issue, Name: r.Agent.Name, TTL: tokenLife, Probe: true, Budget: budget, Narrowing: narrowing,
+		Action: admin.Issue, Name: r.Agent.Name, TTL: tokenLife, Probe: true, Budget: budget, Narrowing: narrowing, Values: values,
 	})
 	if err != nil {
 		return admin.Login{}, err

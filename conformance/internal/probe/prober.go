@@ -87,8 +87,9 @@ type prober struct {
 	budget string
 	token  admin.Login
 	conn   client
-	// narrowing is that of the tokens which it makes.
+	// narrowing and values are those of the tokens that it makes.
 	narrowing login.Narrowing
+	values    login.Values
 	// unreachable is set once connecting has failed too often to be worth another wait.
 	unreachable error
 }
@@ -133,7 +134,7 @@ func (p *prober) logIn(ctx context.Context) (err error) {
 		p.budget = newMarker()
 	}
 	if p.token.User == "" {
-		if p.token, err = p.issue(ctx, p.budget, p.narrowing); err != nil {
+		if p.token, err = p.issue(ctx, p.budget, p.narrowing, p.values); err != nil {
 			return err
 		}
 	}

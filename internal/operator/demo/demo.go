@@ -150,6 +150,8 @@ databases:
     password: %q
     databases: [%s]
     tables: {deny: [secrets]}
+    columns: {deny: [customers.card], mask: {customers.email: email}}
+    rows: {invoices: "region = 'EU'"}
     limits: {max_rows: %d}
 `, databases, agent, d.password, strings.TrimSuffix(names, ", "), maxRows)
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {

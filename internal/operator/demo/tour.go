@@ -26,6 +26,10 @@ var steps = []struct {
 	{"A read is allowed:", "SELECT country, sum(total) AS sales FROM orders JOIN customers c ON c.id = customer_id GROUP BY 1 ORDER BY 1", ""},
 	{"A write is refused, although the gateway's own login is a superuser:", "DELETE FROM orders", classify.RuleWrite},
 	{"So is a table that the agent's policy denies:", "SELECT * FROM secrets", classify.RuleTable},
+	{"A masked column shows only its mask, and * leaves out the denied column card:", "SELECT * FROM customers WHERE id <= 2 ORDER BY id", ""},
+	{"The mask holds in every clause, so an address cannot be guessed, although all start with c:", "SELECT count(*) AS found FROM customers WHERE email LIKE 'c%'", ""},
+	{"A denied column is refused, also in a condition:", "SELECT name FROM customers WHERE card LIKE '4%'", classify.RuleColumn},
+	{"A row filter leaves this agent the invoices of one region out of two:", "SELECT region, count(*) AS invoices FROM invoices GROUP BY region", ""},
 	{"A result over the agent's cap ends in an error, so it cannot pass for the whole:", "SELECT * FROM orders", classify.RuleRows},
 	{"The connection still works, and the orders are still there:", "SELECT count(*) AS orders FROM orders", ""},
 }
@@ -34,17 +38,19 @@ var steps = []struct {
 func sampleData() []string {
 	var customers, orders []string
 	for id := 1; id <= 30; id++ {
-		customers = append(customers, fmt.Sprintf("(%d, 'Customer %[1]d', '%s')", id, []string{"DE", "FR", "US"}[id%3]))
+		customers = append(customers, fmt.Sprintf("(%d, 'Customer %[1]d', '%s', 'customer%[1]d@example.com', '4000-%04[1]d')", id, []string{"DE", "FR", "US"}[id%3]))
 	}
 	for id := 1; id <= 1000; id++ {
 		orders = append(orders, fmt.Sprintf("(%d, %d, %d.%02d, '2025-%02d-%02d')", id, 1+id*7%30, 5+id*37%200, id%100, 1+id%12, 1+id%28))
 	}
 	return []string{
-		"CREATE TABLE customers (id int PRIMARY KEY, name varchar(40), country char(2))",
+		"CREATE TABLE customers (id int PRIMARY KEY, name varchar(40), country char(2), email varchar(60), card varchar(20))",
+		"CREATE TABLE invoices (id int PRIMARY KEY, region char(2))",
 		"CREATE TABLE orders (id int PRIMARY KEY, customer_id int REFERENCES customers (id), total numeric(10, 2), placed_on date)",
 		"CREATE TABLE secrets (id int PRIMARY KEY, token varchar(40))",
 		"INSERT INTO customers VALUES " + strings.Join(customers, ", "),
 		"INSERT INTO orders VALUES " + strings.Join(orders, ", "),
+		"INSERT INTO invoices VALUES (1, 'EU'), (2, 'US'), (3, 'EU'), (4, 'US'), (5, 'US')",
 		"INSERT INTO secrets VALUES (1, 'not for agents')",
 	}
 }

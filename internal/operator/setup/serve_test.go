@@ -148,7 +148,10 @@ func TestDemoOnceShowsEveryDialect(t *testing.T) {
 	dbtest.Need(t, testdb.MariaDB)
 	u := newUser(t)
 	out, _ := u.run(0, "", "demo", "--once")
-	for text, want := range map[string]int{"selectgate: write: ": 2, "selectgate: rows: ": 2, "  1000\n": 2, "log is verified": 1} {
+	for text, want := range map[string]int{
+		"selectgate: write: ": 2, "selectgate: rows: ": 2, "  1000\n": 2, "log is verified": 1,
+		"***@example.com": 4, "customer1@": 0, "4000-": 0, "  found\n  0\n": 2, "selectgate: column: ": 2, "invoices\n  EU      2\n\n": 2,
+	} {
 		if got := strings.Count(out, text); got != want {
 			t.Errorf("%q is shown %d times, want %d:\n%s", text, got, want, out)
 		}

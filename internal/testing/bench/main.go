@@ -86,6 +86,9 @@ func run() (err error) {
 	if err := b.largeCatalog(postgres); err != nil {
 		return err
 	}
+	if err := b.hidden(postgres); err != nil {
+		return err
+	}
 	if err := b.halting(postgres); err != nil {
 		return err
 	}

@@ -49,9 +49,10 @@ func direct(server *testdb.Server) route {
 const gatewayConfig = `state_dir: state-%[1]d
 listen: {%[2]s: "127.0.0.1:%[1]d", metrics: "127.0.0.1:%[3]d"}
 databases: {%[4]s}
-agents: {agent: {password: bench, databases: [%[7]s]}}
 limits: {max_rows: 10000000, max_connections: 2000, max_running: 64, statement_timeout: 10m, calls_per_minute: 10000000,
   rows_per_hour: 10000000000, bytes_per_hour: 1TiB, time_per_hour: 1000h, log_bytes_per_hour: 1TiB, max_bytes: %[5]s}
+agents:
+  agent: {password: bench, databases: [%[7]s]}
 %[6]s
 `
 
