@@ -26,7 +26,7 @@ func rootCommand() *cobra.Command {
 	}
 	root.AddCommand(setupCommands()...)
 	root.AddCommand(controlCommands()...)
-	root.AddCommand(auditCommand(), policyCommand())
+	root.AddCommand(auditCommand(), policyCommand(), consoleCommand())
 	root.AddCommand(evidenceCommands()...)
 	root.AddCommand(deployCommands()...)
 	return root

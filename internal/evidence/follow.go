@@ -32,6 +32,8 @@ type Tail struct {
 	Event func(*Event) error
 	// CaughtUp is called whenever all that is in the log has been passed. It returns whether to go on.
 	CaughtUp func() (bool, error)
+	// Progress, if set, is told how many of the files that wait to be read have been.
+	Progress func(done, total int64)
 
 	file, offset int64 // the number that the current file begins with, and the place in it
 	open         map[int64]*openCall
@@ -44,7 +46,7 @@ type openCall struct {
 	reported string // the state in which it was last passed
 }
 
-// Run follows the log of a state folder, from a little before its end until ctx is done.
+// Run follows the log of a state folder, from Filter.Since or else a little before its end, until ctx is done.
 func (t *Tail) Run(ctx context.Context, stateDir string) error {
 	snapshot, err := logfile.Snap(stateDir)
 	if err != nil {
@@ -53,6 +55,9 @@ func (t *Tail) Run(ctx context.Context, stateDir string) error {
 	files, size := snapshot.Files, int64(0)
 	for i := len(files) - 1; i >= 0 && size < backlogBytes; i-- {
 		t.file, size = files[i].First, size+files[i].Size
+	}
+	if !t.Filter.Since.IsZero() && len(files) > 0 {
+		t.file = files[logfile.FirstSince(files, t.Filter.Since)].First
 	}
 	t.open = map[int64]*openCall{}
 	for {
@@ -95,6 +100,9 @@ func (t *Tail) read(ctx context.Context, files []logfile.File) error {
 		}
 		if line.Torn {
 			continue // it is read again when it is whole
+		}
+		if t.Progress != nil && line.Offset == 0 {
+			t.Progress(int64(line.File-current), int64(len(files)-current))
 		}
 		t.file, t.offset = files[line.File].First, line.Offset+int64(len(line.Bytes))+1
 		if record.Decode(line.Bytes) != nil {

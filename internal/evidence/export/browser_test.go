@@ -2,12 +2,10 @@ package export
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -19,6 +17,7 @@ import (
 	"github.com/selectgate/selectgate/audit"
 	"github.com/selectgate/selectgate/internal/evidence"
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
+	"github.com/selectgate/selectgate/internal/testing/browser"
 	"github.com/selectgate/selectgate/internal/testing/dbtest"
 )
 
@@ -93,37 +92,15 @@ func TestReportTellsOfSensitiveColumnsAndOfThePolicy(t *testing.T) {
 
 // With -artifacts, it keeps its pictures and the PDF.
 func TestReportInChromium(t *testing.T) {
-	dbtest.SkipIfShort(t)
-	chromium, err := exec.LookPath("chromium")
-	if _, pdfErr := exec.LookPath("pdftotext"); err != nil || pdfErr != nil {
-		dbtest.Missing(t, errors.Join(err, pdfErr))
+	tab := browser.Open(t)
+	if _, err := exec.LookPath("pdftotext"); err != nil {
+		dbtest.Missing(t, err)
 	}
-	keep := func(name string, content []byte) string {
-		path := filepath.Join(t.ArtifactDir(), name)
-		if err := os.WriteFile(path, content, 0o600); err != nil {
-			t.Fatal(err)
-		}
-		return path
-	}
-	ctx, giveUp := context.WithTimeout(t.Context(), 5*time.Minute)
-	defer giveUp()
-	ctx, stop := chromedp.NewExecAllocator(ctx, append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(chromium), chromedp.DisableGPU, chromedp.Flag("disable-component-update", true),
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND"), chromedp.WSURLReadTimeout(2*time.Minute))...)
-	defer stop()
-	ctx, closeTab := chromedp.NewContext(ctx)
-	defer closeTab()
-	do := func(steps ...chromedp.Action[chromedp.Void]) {
-		t.Helper()
-		if err := chromedp.Do(ctx, steps...); err != nil {
-			t.Fatal(err)
-		}
-	}
-	ask := func(script string) string { return must(chromedp.Run(ctx, chromedp.Evaluate[string](script))) }
+	ctx, keep, do, ask := tab.Context, tab.Keep, tab.Do, tab.Ask
 	page := chromedp.Navigate("file://" + keep("report.html", []byte(exported(t, quarter(t), Options{Format: "html"}))))
 
 	do(chromedp.EmulateViewport(1100, 800), page)
-	keep("desk.png", must(chromedp.Run(ctx, chromedp.FullScreenshot(100))))
+	tab.Photograph("desk")
 	for query, want := range map[string]string{
 		"public.orders": "of 32, with the table public.orders", "Orders": "of 40, with the table orders", "orders_archive": "of 8,",
 		"eu.orders wren": "of 4,", `"orders'"`: "of 8, with the text", "table:order": "No listed call", "": "1 to 50 of 56.",
@@ -136,15 +113,8 @@ func TestReportInChromium(t *testing.T) {
 	}
 
 	do(chromedp.EmulateViewport(360, 740, chromedp.EmulateMobile), page)
-	keep("phone.png", must(chromedp.Run(ctx, chromedp.FullScreenshot(100))))
-	if faults := ask(`document.querySelectorAll("details").forEach((part) => { part.open = true; });
-		Array.from(document.querySelectorAll("body *"), (e) => {
-			const box = e.getBoundingClientRect(), line = parseFloat(getComputedStyle(e).fontSize);
-			const fault = box.width > 0 && (box.left < 0 || box.right > 360) ? "is off the screen"
-				: e.matches("svg text") && box.width > 0 && box.height < 9 ? "is too small to read"
-				: e.matches("td") && box.height > 2.5 * line && box.width < 200 ? "is squeezed" : "";
-			return fault && e.tagName + " " + e.textContent.slice(0, 30) + " " + fault + "\n";
-		}).join("")`); faults != "" {
+	tab.Photograph("phone")
+	if faults := tab.Misfits(360); faults != "" {
 		t.Errorf("on a phone:\n%.1000s", faults)
 	}
 

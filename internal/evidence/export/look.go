@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/selectgate/selectgate/internal/evidence"
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
 )
 
@@ -25,6 +26,8 @@ func Layout(name string) *template.Template {
 	return template.Must(template.New(name).Funcs(template.FuncMap{
 		"text":    func(text string) string { return visible(text, true) },
 		"short":   func(text string) string { return visible(cut(text, maxListedText), true) },
+		"sql":     func(call evidence.Call) string { return visible(statement(&call, maxListedText), true) },
+		"meaning": func(rule string) string { return meanings[rule] },
 		"join":    func(names []string) string { return Printable(strings.Join(names, ", ")) },
 		"params":  func(params []logfile.Param) string { return Printable(string(appendParams(nil, params))) },
 		"count":   Thousands,

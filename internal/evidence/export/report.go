@@ -175,10 +175,10 @@ func (r *report) addCall(call *evidence.Call) {
 	if call.Verdict == evidence.Refused {
 		list = &r.refused
 	}
-	if large(call) {
-		r.shorten(call)
+	if r.redact && large(call) { // first, while the quotes still pair up
+		Redact(call)
 	}
-	list.add(*call, maxListed)
+	list.add(brief(call), maxListed)
 }
 
 func (r *report) count(call *evidence.Call) {
@@ -226,16 +226,17 @@ func large(call *evidence.Call) bool {
 	return size > maxListedText
 }
 
-// shorten replaces a call by a small copy. It redacts first, while the quotes still pair up.
-func (r *report) shorten(call *evidence.Call) {
-	if r.redact {
-		Redact(call)
+// brief returns as much of a call as a list shows, and can afford to keep.
+func brief(call *evidence.Call) evidence.Call {
+	if !large(call) {
+		return *call
 	}
 	short := evidence.Call{
 		Seq: call.Seq, Time: call.Time, Call: own(call.Call), Prepare: call.Prepare, Redacted: own(call.Redacted),
-		Actor:   logfile.Actor{Agent: own(call.Agent), Principal: own(call.Principal), Database: own(call.Database), Session: own(call.Session)},
+		Actor:   logfile.Actor{Agent: own(call.Agent), Principal: own(call.Principal), Database: own(call.Database), Session: own(call.Session), Probe: call.Probe},
 		SQL:     strings.Clone(logfile.Start(call.SQL, maxListedText)),
-		Verdict: call.Verdict, Rule: own(call.Rule), Outcome: own(call.Outcome), Error: own(call.Error), Rows: call.Rows,
+		Verdict: call.Verdict, Rule: own(call.Rule), Outcome: own(call.Outcome), Rows: call.Rows, Duration: call.Duration,
+		Error: strings.Clone(cut(call.Error, maxListedText/2)),
 	}
 	short.Omitted = call.Omitted + int64(len(call.SQL)-len(short.SQL))
 	short.Tables, short.Behind = ownAll(call.Tables), ownAll(call.Behind)
@@ -246,7 +247,7 @@ func (r *report) shorten(call *evidence.Call) {
 		}
 		short.Params = append(short.Params, logfile.Param{Text: strings.Clone(cut(param.Text, 80)), Null: param.Null})
 	}
-	*call = short
+	return short
 }
 
 // ownAll copies the names that a call is searched by.
@@ -293,7 +294,7 @@ type page struct {
 
 func (r *report) write(out io.Writer, log logfile.Summary, now time.Time) error {
 	calls := slices.Concat(r.allowed.items, r.refused.items)
-	slices.SortFunc(calls, func(a, b evidence.Call) int { return cmp.Compare(b.Seq, a.Seq) })
+	slices.SortFunc(calls, newestFirst)
 	slices.SortFunc(r.events.items, func(a, b listedEvent) int { return cmp.Compare(b.Seq, a.Seq) })
 	for i := range calls {
 		if r.redact && calls[i].Redacted != "literals" {
@@ -313,7 +314,6 @@ func (r *report) write(out io.Writer, log logfile.Summary, now time.Time) error 
 		return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
 	}
 	layout, err := Layout("report").Funcs(template.FuncMap{
-		"sql": func(call evidence.Call) string { return visible(statement(&call, maxListedText), true) },
 		"tables": func(call evidence.Call) string {
 			return visible(strings.Join(slices.Concat(call.Tables, call.Behind), "\n"), true)
 		},

@@ -22,6 +22,7 @@ import (
 	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/config/dsn"
 	"github.com/selectgate/selectgate/internal/gate/login/credential"
+	"github.com/selectgate/selectgate/internal/operator/console"
 	"github.com/selectgate/selectgate/internal/server"
 	"github.com/selectgate/selectgate/internal/testing/testdb"
 )
@@ -154,6 +155,7 @@ databases:
     rows: {invoices: "region = 'EU'"}
     limits: {max_rows: %d}
 `, databases, agent, d.password, strings.TrimSuffix(names, ", "), maxRows)
+	text += fmt.Sprintf(trafficAgents, d.password, d.servers[0].Engine.Dialect(), d.servers[len(d.servers)-1].Engine.Dialect())
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 		return err
 	}
@@ -173,7 +175,7 @@ func (d *demo) agentDSN(gateway *server.Server, dialect classify.Dialect) string
 	return dsn.ClientURL(dialect, gateway.Address(dialect), agent, d.password, database)
 }
 
-// invite says how to connect, and waits.
+// invite says how to connect, and keeps the console busy until ctx ends.
 func (d *demo) invite(ctx context.Context, gateway *server.Server) error {
 	program, err := os.Executable()
 	if err != nil {
@@ -190,7 +192,14 @@ func (d *demo) invite(ctx context.Context, gateway *server.Server) error {
 		}
 		fmt.Fprintf(d.out, "\n%s: %s\n  %s\n", product(s.Engine), url, command)
 	}
-	fmt.Fprintf(d.out, "\nThe audit log:\n  %s audit tail --config %s\n\nPress Ctrl-C to stop and remove everything.\n", program, d.config.Path)
-	<-ctx.Done()
-	return nil
+	served, err := console.Start(console.Options{
+		Listen: console.AnyPort, StateDir: d.config.StateDir, Config: func() (*config.Config, error) { return config.Load(d.config.Path) },
+	})
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(d.out, "\nYour calls in the audit log:\n  %s audit tail --agent %s --config %s\n", program, agent, d.config.Path)
+	fmt.Fprintf(d.out, "\nThe console, with two more agents at work. The address works once:\n  %s\n", served.URL)
+	fmt.Fprintln(d.out, "\nPress Ctrl-C to stop and remove everything.")
+	return errors.Join(d.traffic(ctx, gateway), served.Close())
 }

@@ -59,7 +59,7 @@ func (d *demo) tour(ctx context.Context, gateway *server.Server) error {
 	for _, s := range d.servers {
 		dialect := s.Engine.Dialect()
 		fmt.Fprintf(d.out, "\n== An agent connects to %s through the gateway\n", product(s.Engine))
-		db, err := d.connect(gateway, dialect)
+		db, err := d.connect(gateway, dialect, agent)
 		if err != nil {
 			return err
 		}
@@ -70,17 +70,18 @@ func (d *demo) tour(ctx context.Context, gateway *server.Server) error {
 	return nil
 }
 
-func (d *demo) connect(gateway *server.Server, dialect classify.Dialect) (*sql.DB, error) {
+func (d *demo) connect(gateway *server.Server, dialect classify.Dialect, user string) (*sql.DB, error) {
 	if dialect == classify.Postgres {
 		config, err := pgx.ParseConfig(d.agentDSN(gateway, dialect) + "?sslmode=require&default_query_exec_mode=exec")
 		if err != nil {
 			return nil, err
 		}
+		config.User, config.RuntimeParams["application_name"] = user, "selectgate demo"
 		return stdlib.OpenDB(*config), nil
 	}
 	config := mysql.NewConfig()
 	config.Net, config.Addr, config.TLSConfig = "tcp", gateway.Address(dialect), "skip-verify"
-	config.User, config.Passwd, config.DBName = agent, d.password, database
+	config.User, config.Passwd, config.DBName = user, d.password, database
 	connector, err := mysql.NewConnector(config)
 	if err != nil {
 		return nil, err

@@ -104,7 +104,7 @@ func Run(ctx context.Context, cfg *config.Config, only *config.Agent) Report {
 	}
 	running, inForce := checkRunning(ctx, cfg)
 	report := Report{running, checkCeilings(), checkFailClosed(), checkConfigFile(cfg), checkStateDir(cfg.StateDir), checkSpace(cfg.StateDir), checkLog(ctx, cfg.StateDir)}
-	report = slices.Concat(report, checkKey(cfg.StateDir), Report{checkStateFiles(cfg)}, checkShipping(cfg, time.Now()))
+	report = slices.Concat(report, checkKey(cfg.StateDir), Report{checkStateFiles(cfg)}, checkShipping(cfg.StateDir, cfg.OTLP.Endpoint != "", time.Now()))
 	checking.Wait()
 	for i, name := range agents {
 		report = append(append(report, examineAgent(cfg.Agents[name], inForce)...), entries[i], checkColumns(cfg.Agents[name]))

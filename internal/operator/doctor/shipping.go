@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/selectgate/selectgate/internal/config"
 	"github.com/selectgate/selectgate/internal/evidence/export"
 	"github.com/selectgate/selectgate/internal/evidence/ship/cursor"
 )
@@ -18,11 +17,18 @@ const (
 	veryLate = time.Hour
 )
 
-func checkShipping(cfg *config.Config, now time.Time) Report {
-	if cfg.OTLP.Endpoint == "" {
+// Glance makes the checks of a state folder that are cheap enough to repeat every few seconds, and need no
+// configuration: Space and, if the log is being shipped, Shipping.
+func Glance(stateDir string, now time.Time) Report {
+	saved, err := cursor.Load(stateDir)
+	return append(Report{checkSpace(stateDir)}, checkShipping(stateDir, saved.Active || err != nil, now)...)
+}
+
+func checkShipping(stateDir string, configured bool, now time.Time) Report {
+	if !configured {
 		return nil
 	}
-	lag, err := cursor.Measure(cfg.StateDir, now)
+	lag, err := cursor.Measure(stateDir, now)
 	finding := passed(Shipping, "the audit log is shipped, with %s waiting", export.Plural(lag.Records, "signed record"))
 	behind := fmt.Sprintf("%s not shipped, the oldest from %v ago", export.Plural(lag.Records, "signed record"), lag.Age.Round(time.Second))
 	switch {
@@ -37,7 +43,7 @@ func checkShipping(cfg *config.Config, now time.Time) Report {
 	case lag.Rejected > 0:
 		finding.Severity = Problem
 		finding.Summary = fmt.Sprintf("the receiver rejected %s, so retention keeps all from record %d", export.Plural(lag.Rejected, "record"), lag.RejectedFrom)
-		finding.Fix = fmt.Sprintf("The gateway's own log has the reason. To ship the log again, stop the gateway and remove %s.", ShellWord(cursor.Path(cfg.StateDir)))
+		finding.Fix = fmt.Sprintf("The gateway's own log has the reason. To ship the log again, stop the gateway and remove %s.", ShellWord(cursor.Path(stateDir)))
 	case lag.Age >= late || lag.Failure != "":
 		finding.Severity, finding.Summary = Warning, "shipping is behind: "+behind
 		finding.Fix = "See that the gateway runs and can reach the receiver. Until then, retention keeps those records."

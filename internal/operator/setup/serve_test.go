@@ -3,6 +3,10 @@ package setup_test
 import (
 	"database/sql"
 	"fmt"
+	"io"
+	"net/http"
+	"net/http/cookiejar"
+	neturl "net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -165,6 +169,18 @@ func TestDemoStaysUpWithADSNToTry(t *testing.T) {
 		demo := u.start("demo", "--dialect", string(engine.Dialect()))
 		_, url, _ := strings.Cut(demo.lineWith("://"), " ")
 		wantReadOnly(t, url, 1000)
+		jar, _ := cookiejar.New(nil) // which has no error to give
+		browser, page := &http.Client{Jar: jar}, strings.TrimSpace(demo.lineWith("http://"))
+		dbtest.Eventually(t, "both agents of the traffic among the console's calls", func() bool {
+			response, err := browser.Get(page)
+			if err != nil || response.StatusCode != http.StatusOK {
+				t.Fatalf("%s: %v, %v", page, response, err)
+			}
+			defer response.Body.Close()
+			body, _ := io.ReadAll(response.Body) // a part holds less, and is asked for again
+			page = response.Request.URL.ResolveReference(&neturl.URL{Path: "calls", RawQuery: "outcome=ok"}).String()
+			return strings.Contains(string(body), "<td>support-bot") && strings.Contains(string(body), "<td>analyst")
+		})
 		demo.stop()
 		wantNothingLeft(t, u)
 	})
