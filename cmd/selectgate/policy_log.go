@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/selectgate/selectgate/internal/evidence/export"
 	"github.com/selectgate/selectgate/internal/operator/policy"
 )
 
@@ -15,7 +16,7 @@ func sinceFlag(cmd *cobra.Command) func() (time.Time, error) {
 	text := cmd.Flags().String("since", "", "only calls from `TIME` on: a date in UTC, RFC 3339 with its zone, or an age such as 24h or 90d")
 	return func() (since time.Time, err error) {
 		if cmd.Flags().Changed("since") {
-			if since, err = parseTime(*text, time.Now(), false); err != nil {
+			if since, err = export.ParseTime(*text, time.Now(), false); err != nil {
 				err = usagef("--since: %w", err)
 			}
 		}
