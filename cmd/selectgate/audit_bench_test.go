@@ -24,10 +24,7 @@ var against = flag.String("against", "", "another build of selectgate, for Bench
 //
 //	go test ./cmd/selectgate -run '^$' -bench AuditLog -benchtime 1x -timeout 1h
 func BenchmarkAuditLog(b *testing.B) {
-	binary := filepath.Join(b.TempDir(), "selectgate")
-	if out, err := exec.CommandContext(b.Context(), "go", "build", "-o", binary, ".").CombinedOutput(); err != nil {
-		b.Fatalf("%v: %s", err, out)
-	}
+	binary := buildProgram(b)
 	for _, calls := range []int{1_000_000, 10_000_000} {
 		b.Run(fmt.Sprintf("%dM", calls/1_000_000), func(b *testing.B) {
 			dir := b.TempDir()
@@ -63,6 +60,14 @@ func BenchmarkAuditLog(b *testing.B) {
 	}
 }
 
+func buildProgram(b *testing.B) (binary string) {
+	binary = filepath.Join(b.TempDir(), "selectgate")
+	if out, err := exec.CommandContext(b.Context(), "go", "build", "-o", binary, ".").CombinedOutput(); err != nil {
+		b.Fatalf("%v: %s", err, out)
+	}
+	return binary
+}
+
 type commandCost struct {
 	wall, cpu time.Duration
 	peakMB    float64
@@ -75,7 +80,10 @@ func measureAuditCommand(b *testing.B, binary string, args []string) commandCost
 	if err := cmd.Run(); err != nil {
 		b.Fatalf("%v: %s", err, &stderr)
 	}
-	state := cmd.ProcessState
+	return costOf(cmd.ProcessState, start)
+}
+
+func costOf(state *os.ProcessState, start time.Time) commandCost {
 	cost := commandCost{wall: time.Since(start), cpu: state.UserTime() + state.SystemTime()}
 	if usage, ok := state.SysUsage().(*syscall.Rusage); ok && runtime.GOOS == "linux" {
 		cost.peakMB = float64(usage.Maxrss) * 1024 / 1e6

@@ -21,10 +21,7 @@ import (
 //	go test ./cmd/selectgate -run '^$' -bench Policy -benchtime 1x
 func BenchmarkPolicy(b *testing.B) {
 	const calls, tables = 1_000_000, 100
-	binary := filepath.Join(b.TempDir(), "selectgate")
-	if out, err := exec.CommandContext(b.Context(), "go", "build", "-o", binary, ".").CombinedOutput(); err != nil {
-		b.Fatalf("%v: %s", err, out)
-	}
+	binary := buildProgram(b)
 	for _, engine := range []testdb.Engine{testdb.Postgres15, testdb.MariaDB} {
 		b.Run(string(engine), func(b *testing.B) {
 			server := dbtest.Start(b, engine, testdb.Options{})

@@ -25,6 +25,20 @@ type ListedColumn struct {
 	Withheld bool
 }
 
+// An IndexedColumn is a column that an index uses.
+type IndexedColumn struct {
+	classify.Column
+	Index string
+}
+
+// IndexedColumns reads rows of schema, table, column and index.
+func IndexedColumns(rows [][]string) (indexed []IndexedColumn) {
+	for _, row := range rows {
+		indexed = append(indexed, IndexedColumn{classify.Column{Table: classify.Table{Schema: row[0], Name: row[1]}, Name: row[2]}, row[3]})
+	}
+	return indexed
+}
+
 // A ColumnType is a family of types. The dialects' queries yield these words.
 type ColumnType string
 

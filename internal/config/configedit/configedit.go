@@ -134,7 +134,7 @@ func (a Agent) entry() entry {
 	if tables := slices.Concat(list("allow", a.Allow), list("deny", a.Deny)); len(tables) > 0 {
 		fields = append(fields, entry{key: "tables", children: tables})
 	}
-	return entry{key: a.Name, children: fields}
+	return entry{key: a.Name, children: append(fields, entry{key: "catalog", value: quote("scoped")})}
 }
 
 func list(key string, items []string) []entry {

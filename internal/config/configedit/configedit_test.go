@@ -12,8 +12,8 @@ import (
 const (
 	databases     = "databases:\n  shop: {dsn: 'postgres://reader@localhost/shop'}\n"
 	jsonDatabases = `"databases": {"shop": {"dsn": "postgres://reader@localhost/shop"}}`
-	newBlock      = "  bob:\n    password_hash: \"HASH\"\n    databases: [\"shop\"]\n"
-	newFlow       = `"bob": {"password_hash": "HASH", "databases": ["shop"]}`
+	newBlock      = "  bob:\n    password_hash: \"HASH\"\n    databases: [\"shop\"]\n    catalog: \"scoped\"\n"
+	newFlow       = `"bob": {"password_hash": "HASH", "databases": ["shop"], "catalog": "scoped"}`
 )
 
 var hash = credential.New("secret").Encode()
@@ -40,7 +40,7 @@ func TestAddChangesNothingElse(t *testing.T) {
 	for name, marked := range map[string]string{
 		"among others":      usual,
 		"CRLF and a BOM":    "\uFEFF" + strings.ReplaceAll(usual, "\n", "\r\n"),
-		"four spaces":       databases + "agents:\n«|    bob:\n        password_hash: \"HASH\"\n        databases: [\"shop\"]\n»    wren: {databases: [shop]}\n",
+		"four spaces":       databases + "agents:\n«|    bob:\n        password_hash: \"HASH\"\n        databases: [\"shop\"]\n        catalog: \"scoped\"\n»    wren: {databases: [shop]}\n",
 		"an empty section":  "agents:\n«|" + newBlock + "»" + databases,
 		"no section":        databases + "«|agents:\n" + newBlock + "»",
 		"no final newline":  strings.TrimSpace(databases) + "«|\nagents:\n" + newBlock + "»",

@@ -8,6 +8,7 @@ import (
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/internal/upstream"
 )
 
 // ColumnGrants returns the columns that the login may read of each of the tables that it may not read whole.
@@ -49,6 +50,17 @@ func (d *Database) Columns(ctx context.Context, tables []classify.Table) (map[cl
 		}
 		return nil
 	})
+}
+
+// Indexed returns the columns of every index in the configured database.
+func (d *Database) Indexed(ctx context.Context) (indexed []upstream.IndexedColumn, err error) {
+	err = d.inspect(ctx, func(in inspector) error {
+		rows, err := in.rows("SELECT table_schema, table_name, column_name, index_name FROM information_schema.statistics " +
+			"WHERE column_name IS NOT NULL AND table_schema = " + literal(d.target.Database) + " ORDER BY 2, 3, 4")
+		indexed = upstream.IndexedColumns(rows)
+		return err
+	})
+	return indexed, err
 }
 
 // Prepare has the server resolve statements, and runs none. It returns the first complaint about one.

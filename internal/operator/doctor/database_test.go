@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -299,4 +300,25 @@ func TestEveryHostIsTried(t *testing.T) {
 	if finding.Severity != doctor.Warning || len(finding.Details) != 1 || !strings.HasPrefix(finding.Details[0], down) {
 		t.Errorf("got %+v", finding)
 	}
+}
+
+func TestIndexesOnHiddenColumnsAndAllowedFunctionsAreNamed(t *testing.T) {
+	dbtest.Each(t, dbtest.All, func(t *testing.T, server *testdb.Server) {
+		t.Parallel()
+		byPay := "CREATE INDEX by_pay ON staff (team, pay)"
+		if server.Engine.Dialect() == classify.Postgres {
+			byPay = "CREATE INDEX by_pay ON staff ((pay + 1))"
+		}
+		create(t, server, "hinting", "CREATE TABLE staff (id int PRIMARY KEY, team int, pay int, mail varchar(40), note int)", byPay, "CREATE INDEX by_mail ON staff (mail)")
+		hints := func(keys ...string) doctor.Finding {
+			return find(t, doctor.Run(t.Context(), load(t, server.DSN("hinting"), keys...), nil), doctor.OfAgent("wren", doctor.Hints))
+		}
+		if finding := hints("columns: {deny: [staff.note]}"); finding.Severity != doctor.OK {
+			t.Errorf("with no index on a hidden column: %+v", finding)
+		}
+		finding := hints("columns: {deny: [staff.pay], mask: {'*.*.mail': email}}", "functions: {allow: [sleep]}")
+		if got := strings.Join(finding.Details, "\n"); !regexp.MustCompile(`^.* by_mail .*staff.mail\n.* by_pay .*staff.pay\n.* sleep .*$`).MatchString(got) {
+			t.Errorf("the details are:\n%s", got)
+		}
+	})
 }

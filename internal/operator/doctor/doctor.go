@@ -97,17 +97,20 @@ func Run(ctx context.Context, cfg *config.Config, only *config.Agent) Report {
 	}
 	checker := policy.NewChecker(cfg)
 	defer checker.Close()
-	entries := make([]Finding, len(agents))
+	policies := make([]Report, len(agents))
 	var checking sync.WaitGroup
 	for i, name := range agents {
-		checking.Go(func() { entries[i] = checkEntries(ctx, checker, cfg.Agents[name]) })
+		checking.Go(func() {
+			agent := cfg.Agents[name]
+			policies[i] = append(Report{checkEntries(ctx, checker, agent), checkColumns(agent)}, checkHints(ctx, checker, agent)...)
+		})
 	}
 	running, inForce := checkRunning(ctx, cfg)
 	report := Report{running, checkCeilings(), checkFailClosed(), checkConfigFile(cfg), checkStateDir(cfg.StateDir), checkSpace(cfg.StateDir), checkLog(ctx, cfg.StateDir)}
 	report = slices.Concat(report, checkKey(cfg.StateDir), Report{checkStateFiles(cfg)}, checkShipping(cfg.StateDir, cfg.OTLP.Endpoint != "", time.Now()))
 	checking.Wait()
 	for i, name := range agents {
-		report = append(append(report, examineAgent(cfg.Agents[name], inForce)...), entries[i], checkColumns(cfg.Agents[name]))
+		report = slices.Concat(report, examineAgent(cfg.Agents[name], inForce), policies[i])
 	}
 	examining.Wait()
 	return append(slices.Concat(parts...), report...)

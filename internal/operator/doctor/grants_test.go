@@ -189,7 +189,7 @@ func TestGrantsDoNotWidenColumnGrants(t *testing.T) {
 }
 
 func TestGrantsLeaveOutDeniedColumnsThatThePolicyDoesNotRead(t *testing.T) {
-	dbtest.Each(t, classify.Postgres, func(t *testing.T, server *testdb.Server) {
+	dbtest.Each(t, dbtest.All, func(t *testing.T, server *testdb.Server) {
 		t.Parallel()
 		function := "CREATE FUNCTION initial(t text) RETURNS text IMMUTABLE RETURN left(t, 1); REVOKE EXECUTE ON FUNCTION initial FROM PUBLIC"
 		if server.Engine.Dialect() == classify.MySQL {

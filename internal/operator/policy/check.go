@@ -5,6 +5,7 @@
 package policy
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -87,6 +88,7 @@ type database struct {
 	names   *names
 	failure error
 	columns map[classify.Table][]string
+	indexed []upstream.IndexedColumn
 	// trying orders the trials apart from the searches, which logins may be waiting for.
 	trying sync.Mutex
 }
@@ -105,6 +107,17 @@ func (c *Checker) Close() {
 	for _, db := range c.databases {
 		db.Close()
 	}
+}
+
+// Indexed returns the columns of a database's indexes.
+func (c *Checker) Indexed(ctx context.Context, database string) (_ []upstream.IndexedColumn, err error) {
+	db := c.databases[database]
+	db.Lock()
+	defer db.Unlock()
+	if db.indexed == nil && db.failure == nil {
+		db.indexed, err = db.Indexed(ctx)
+	}
+	return db.indexed, cmp.Or(db.failure, err)
 }
 
 // Check returns the faults in an agent's policy. It asks no database if the policy has no entries.

@@ -35,8 +35,11 @@ agents:
   %[6]s:
     password_hash: %[7]q
     databases: [%[4]q]
+    # The catalogs list only what the agent can read.
+    catalog: scoped
     # principal: analytics-team
     # tables: {deny: [secrets]}
+    # columns: {deny: [customers.card], mask: {customers.email: email}}
     # functions: {allow: [net_of_tax]}
     # limits: {max_rows: 5000, statement_timeout: 10s}
 `

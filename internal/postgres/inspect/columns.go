@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/internal/upstream"
 )
 
 const columnGrantsQuery = `
@@ -35,6 +36,25 @@ func (d *Database) Columns(ctx context.Context, tables []classify.Table) (map[cl
 		return nil, err
 	}
 	return d.columns(ctx, columnsQuery, wanted)
+}
+
+// indexedQuery finds the columns of an expression or a predicate through pg_depend.
+const indexedQuery = `
+SELECT n.nspname, c.relname, a.attname, x.relname
+FROM pg_index i JOIN pg_class x ON x.oid = i.indexrelid JOIN pg_class c ON c.oid = i.indrelid
+JOIN pg_namespace n ON n.oid = c.relnamespace JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0
+WHERE n.nspname !~ '^pg_' AND NOT c.relispartition AND (a.attnum = ANY (i.indkey) OR (i.indexprs IS NOT NULL OR i.indpred IS NOT NULL) AND EXISTS (
+	SELECT FROM pg_depend d WHERE d.classid = 'pg_class'::regclass AND d.objid = x.oid AND d.refobjid = c.oid AND d.refobjsubid = a.attnum))
+ORDER BY 1, 2, 3, 4`
+
+// Indexed returns the columns of every index.
+func (d *Database) Indexed(ctx context.Context) (indexed []upstream.IndexedColumn, err error) {
+	err = d.confined(ctx, func(in inspector) error {
+		rows, err := in.rows(ctx, indexedQuery)
+		indexed = upstream.IndexedColumns(rows)
+		return err
+	})
+	return indexed, err
 }
 
 // Prepare has the server resolve statements, and runs none. It returns the first complaint about one.

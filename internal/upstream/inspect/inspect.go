@@ -26,6 +26,8 @@ type Database interface {
 	ColumnGrants(context.Context, []classify.Table) (map[classify.Table][]string, error)
 	// Columns returns those that the login can see.
 	Columns(context.Context, []classify.Table) (map[classify.Table][]string, error)
+	// Indexed returns the columns of every index. On MySQL, of those in the configured database.
+	Indexed(context.Context) ([]upstream.IndexedColumn, error)
 	// Judge returns the gateway's verdict on a text in a new session.
 	Judge(ctx context.Context, sql string, policy *classify.Policy) (*classify.Verdict, error)
 	// Prepare has the server resolve statements that Judge has allowed, and runs none. It returns the
