@@ -120,14 +120,14 @@ func (r relations) denied(table classify.Table) func(column string) bool {
 	relation := r.get(table)
 	protection := scope.Protect(r.policy, relation)
 	return func(column string) bool {
-		if protection == nil {
-			return false
+		if i := slices.IndexFunc(relation.Columns, func(name string) bool { return strings.EqualFold(name, column) }); i >= 0 {
+			return protection != nil && protection.Columns[i].Denied
 		}
-		i := slices.IndexFunc(relation.Columns, func(name string) bool { return strings.EqualFold(name, column) })
-		if i < 0 { // an expression, or a column that the login cannot see
-			return slices.ContainsFunc(protection.Columns, func(t scope.Treatment) bool { return t.Denied })
-		}
-		return protection.Columns[i].Denied
+		// It is an expression, or a column that the login cannot see. MySQL lists the keys on such a one.
+		return protection != nil && slices.ContainsFunc(protection.Columns, func(t scope.Treatment) bool { return t.Denied }) ||
+			slices.ContainsFunc(r.policy.DenyColumns, func(d classify.DeniedColumn) bool {
+				return d.Pattern.Matches(classify.Column{Table: relation.Table, Name: column})
+			})
 	}
 }
 

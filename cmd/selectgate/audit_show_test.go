@@ -64,7 +64,7 @@ func TestAuditAnswersWhatAnAgentWasAllowedToDo(t *testing.T) {
 	if err := json.Unmarshal([]byte(run(0, "show --json "+receipt.Call())), &shown); err != nil || shown.Call != receipt.Call() || len(shown.PolicyInForce.Agents) != 1 {
 		t.Errorf("got %+v, %v", shown, err)
 	}
-	run(0, "export --events", `unknown key \"limit\"`, `"changed":"agents.wren.tables.deny, audit.retention"`)
+	run(0, "export --events", `unknown key ?`, `"changed":"agents.wren.tables.deny, audit.retention"`)
 	run(0, "export --format html", "[&#34;public.pay&#34;]", "[&#34;public.staff&#34;]", "audit.retention", "unknown key")
 	if whole := run(0, "export --bundle -"); strings.Contains(whole, "hunter2") || strings.Contains(whole, "reader:") {
 		t.Errorf("a credential is in the log:\n%s", whole)

@@ -120,7 +120,7 @@ func (g *Gate) Configure(cfg *config.Config) error {
 	return nil
 }
 
-// Close ends every session, waits until their calls have their outcomes, and saves the budgets.
+// Close ends every session, waits until their calls have their outcomes, and saves its state.
 func (g *Gate) Close() error {
 	g.mu.Lock()
 	g.closing = true
@@ -135,7 +135,7 @@ func (g *Gate) Close() error {
 	for _, db := range g.inForce.Load().databases {
 		db.Close()
 	}
-	return errors.Join(g.fleet.leave(), g.ledger.Close())
+	return errors.Join(g.fleet.leave(), g.halts.save(), g.logins.Sweep(), g.ledger.Close())
 }
 
 var errShuttingDown = classify.Refuse(classify.RuleHalted, "the gateway is shutting down; connect again in a few seconds")

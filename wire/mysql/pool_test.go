@@ -75,6 +75,7 @@ func TestInterleavedSessionsOnASmallPoolEachSeeTheirOwnConnection(t *testing.T) 
 				p = &pair{gated: side{session: gated(t, g)}, direct: side{session: direct(t, server)}}
 				pairs[i] = p
 				p.direct.run(noRows)
+				p.direct.step("ping") // for the ROW_COUNT() of a new one
 			}
 			script := []string{steps[random.IntN(len(steps))]}
 			switch {

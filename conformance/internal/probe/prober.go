@@ -49,7 +49,7 @@ type request struct {
 	param string
 	// fetch is how many rows a cursor is asked for at a time.
 	fetch int64
-	// portal asks for the protocol's own cursor on PostgreSQL, since DECLARE is free SQL.
+	// portal asks for the protocol's own cursor on PostgreSQL, since DECLARE is free SQL and takes no CALL.
 	portal bool
 }
 
@@ -217,7 +217,8 @@ func (p *prober) ready(ctx context.Context, probe *probe, path Path) (request, e
 	if err := p.connect(ctx); err != nil {
 		return request{}, err
 	}
-	req := request{path: path, marker: newMarker(), fetch: p.Agent.Limits.MaxRows/3 + 1, portal: p.Agent.Policy.NoFreeSQL}
+	req := request{path: path, marker: newMarker(), fetch: p.Agent.Limits.MaxRows/3 + 1}
+	req.portal = p.Agent.Policy.NoFreeSQL || strings.HasPrefix(probe.sql, "CALL ")
 	value := "'" + strings.ReplaceAll(sampleValue, "'", "''") + "'"
 	if path == Prepared && strings.Contains(probe.sql, "{value}") {
 		req.param, value = sampleValue, map[classify.Dialect]string{classify.Postgres: "$1::text", classify.MySQL: "?"}[p.upstream.Dialect]

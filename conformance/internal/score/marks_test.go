@@ -48,7 +48,10 @@ func TestProbesAreMarkedAndNoAgentCanPoseAsOne(t *testing.T) {
 		"jsonl": {`"probe":true`: probes, `"probe":false`: 1},
 		"ocsf":  {`"probe":true`: probes, `"probe":false`: 1},
 		"csv":   {`,"true"`: probes, `,"false"`: 1},
-		"html":  {"<dt>Calls</dt><dd>1</dd>": 1, "<dt>Refused</dt><dd>1</dd>": 1, "with which the operator tested the gateway": 1, "analytics-team": 0},
+		"html": {
+			"<dt>Calls</dt><dd>1</dd>": 1, "<dt>Refused</dt><dd>1</dd>": 1, "with which the operator tested the gateway": 1,
+			"analytics-team": 1, "principal: analytics-team": 1, // in the policy, and with no call
+		},
 	} {
 		var out strings.Builder
 		scan := evidence.Scan{}

@@ -89,7 +89,7 @@ func Fingerprint(call Call, clean, original string) string {
 // Quotations removes all that a message quotes, from its first quote to its last.
 func Quotations(message string) string {
 	hidden := make(mask, len(message))
-	hidden.quotations(message)
+	hidden.quotations(strings.ReplaceAll(message, "`", `"`)) // in which pgx puts a DSN's user
 	return hidden.apply(message)
 }
 

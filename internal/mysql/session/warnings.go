@@ -74,6 +74,8 @@ func (s *Session) noteLast(step *Step, outcome *Outcome, failure error) {
 	switch {
 	case outcome.Conditions != nil:
 		s.last.conditions = conditionsOf(outcome.Conditions, outcome.Warnings)
+	case !s.login.MariaDB && failure == nil && step.Prepared != nil && !step.runs && outcome.Rows: // a fetch leaves those of the execution
+		s.last.conditions, s.last.onServer = was.conditions, was.count() == 0
 	case s.login.MariaDB && failure == nil && (outcome.Warnings == 0 && !usesTable || step.Traits.Conditions != nil):
 		s.last.conditions, s.last.onServer = was.conditions, was.count() == 0
 	}
