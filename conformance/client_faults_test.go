@@ -230,9 +230,11 @@ func TestClientThatPipelinesWithoutEnd(t *testing.T) {
 		const most = 1 << 20
 		wantBounded := func(when string) {
 			t.Helper()
-			if heap, _ := gateway.holds(t); heap-before > most {
-				t.Errorf("%s, the gateway holds %d bytes more than before", when, heap-before)
-			}
+			// One look could fall within a read of the catalog.
+			dbtest.Eventually(t, "the gateway to hold no more than before, "+when, func() bool {
+				heap, _ := gateway.holds(t)
+				return heap-before <= most
+			})
 		}
 		client.pipeline("SELECT repeat('x', 2000) AS " + mark + " FROM orders /* " + strings.Repeat("x", 10_000) + " */")
 

@@ -14,6 +14,12 @@ import (
 func writeLog(t *testing.T, options audit.Options, write func(*audit.Log)) *config.Config {
 	t.Helper()
 	cfg := &config.Config{StateDir: t.TempDir(), Agents: map[string]*config.Agent{"wren": {Name: "wren", Principal: "analytics"}}}
+	addToLog(t, cfg, options, write)
+	return cfg
+}
+
+func addToLog(t *testing.T, cfg *config.Config, options audit.Options, write func(*audit.Log)) {
+	t.Helper()
 	log, err := audit.Open(cfg.StateDir, options)
 	if err != nil {
 		t.Fatal(err)
@@ -22,7 +28,6 @@ func writeLog(t *testing.T, options audit.Options, write func(*audit.Log)) *conf
 	if err := log.Close(); err != nil {
 		t.Fatal(err)
 	}
-	return cfg
 }
 
 func readPeriod(t *testing.T, cfg *config.Config, since time.Time) Period {
@@ -65,13 +70,16 @@ func TestAPeriodThatRetentionHasCutIsNotWhole(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const day = 24 * time.Hour
 		began := time.Now()
-		cfg := writeLog(t, audit.Options{Retention: 2 * day}, func(log *audit.Log) {
-			_ = log.Event(audit.Event{Type: "start", Policy: "now"})
-			for range 5 {
-				time.Sleep(day + time.Minute)
+		options := audit.Options{Retention: 2 * day}
+		cfg := writeLog(t, options, func(log *audit.Log) { _ = log.Event(audit.Event{Type: "start", Policy: "now"}) })
+		for range 5 {
+			time.Sleep(day) // with the log closed, or its upkeep would run a million times
+			addToLog(t, cfg, options, func(log *audit.Log) {
+				time.Sleep(time.Minute)
 				_, _ = log.Intend(audit.Intent{Actor: audit.Actor{Agent: "wren"}, Policy: "now", Rule: "write"})
-			}
-		})
+				time.Sleep(2 * time.Minute)
+			})
+		}
 		for since, want := range map[time.Time]bool{{}: false, began: false, time.Now().Add(-day): true} {
 			if period := readPeriod(t, cfg, since); period.Whole != want {
 				t.Errorf("since %v: %+v", since, period)

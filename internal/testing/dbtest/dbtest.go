@@ -184,7 +184,7 @@ func Open(tb testing.TB, server *testdb.Server, database string) *sql.DB {
 // WatchLog returns a function that gives what the server's statement log has gained since this call.
 func WatchLog(tb testing.TB, server *testdb.Server) func() string {
 	tb.Helper()
-	_, offset, err := server.Log(0)
+	_, offset, err := server.Log(testdb.EndOfLog)
 	check(tb, err)
 	return func() string {
 		tb.Helper()

@@ -195,6 +195,9 @@ func (s *Server) CreateDatabase(ctx context.Context, name string) error {
 	return s.Exec(ctx, "", "DROP DATABASE IF EXISTS `"+name+"`", "CREATE DATABASE `"+name+"`")
 }
 
+// EndOfLog is the offset at which Log reads nothing, and only finds the end.
+const EndOfLog = -1
+
 // Log returns the server's own statement log from a byte offset on, and the offset of its end. A
 // statement is there before it runs. PostgreSQL's log also holds errors, with the text that caused them.
 func (s *Server) Log(offset int64) (text string, end int64, err error) {
@@ -207,6 +210,10 @@ func (s *Server) Log(offset int64) (text string, end int64, err error) {
 		return "", 0, err
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
+	if offset == EndOfLog {
+		end, err = file.Seek(0, io.SeekEnd)
+		return "", end, err
+	}
 	if _, err := file.Seek(offset, io.SeekStart); err != nil {
 		return "", 0, err
 	}
