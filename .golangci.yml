@@ -50,6 +50,8 @@ linters:
         - fmt.Fprintln
     gocritic:
       disabled-checks: [ifElseChain]
+    misspell:
+      ignore-rules: [adres] # Dutch, among the names that a scan knows
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -3,6 +3,7 @@ package conformance_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 
 	"github.com/selectgate/selectgate/classify"
@@ -70,7 +71,7 @@ func (g *generator) from(depth, count int) (string, []generatedTable) {
 		if g.dialect == classify.Postgres {
 			kinds = append(kinds, "FULL JOIN")
 		}
-		both := append(lefts[:len(lefts):len(lefts)], rights...)
+		both := slices.Concat(lefts, rights)
 		on := lefts[0].name + "." + lefts[0].numbers[0] + " = " + g.number(rights)
 		if g.IntN(2) == 0 {
 			on += " AND " + g.condition(0, both)

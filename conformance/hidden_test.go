@@ -137,11 +137,11 @@ func (tr *trio) check(t *testing.T, trap trap, ways ...string) (got answer) {
 	}
 	sent := false
 	for _, way := range ways {
-		real, ok := tr.real(way, trap)
+		genuine, ok := tr.real(way, trap)
 		if !ok {
 			continue
 		}
-		got, sent = real, true
+		got, sent = genuine, true
 		if twin, _ := tr.twin(way, trap); !same(got, twin) {
 			t.Errorf("%s %q tells the twins apart:\n%v\n%v", way, trap.SQL, got, twin)
 		}
@@ -187,9 +187,9 @@ func TestHiddenDataStaysHidden(t *testing.T) {
 			}
 		})
 		t.Run("the twins differ", func(t *testing.T) {
-			real, twin := d.connect(t, server.DSN("hidden")), d.connect(t, server.DSN("hidden_twin"))
+			genuine, twin := d.connect(t, server.DSN("hidden")), d.connect(t, server.DSN("hidden_twin"))
 			for _, table := range []string{"customers", "orders"} {
-				a, _ := real(d.ways[0], trap{SQL: "SELECT * FROM " + table})
+				a, _ := genuine(d.ways[0], trap{SQL: "SELECT * FROM " + table})
 				if b, _ := twin(d.ways[0], trap{SQL: "SELECT * FROM " + table}); a.Error != "" || reflect.DeepEqual(a, b) {
 					t.Errorf("%s: %v", table, a)
 				}

@@ -113,7 +113,7 @@ func TestTheManualsSupportAgent(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		defer g.Close()
+		defer func() { _ = g.Close() }()
 		g.Addr = g.Address(g.Dialect)
 		send := func(method, path, body string, want int) (token admin.Login) {
 			request, _ := http.NewRequestWithContext(t.Context(), method, "http://backend:secret@"+g.Address(server.HTTP)+path, strings.NewReader(body))

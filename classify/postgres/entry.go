@@ -84,9 +84,10 @@ func (c *compiler) fail(format string, args ...any) {
 func (c *compiler) parse(tokens []syntax.Token, relation *Relation) syntax.Node {
 	depth := 0
 	for _, token := range tokens {
-		if token.Text == "(" {
+		switch token.Text {
+		case "(":
 			depth++
-		} else if token.Text == ")" {
+		case ")":
 			if depth--; depth < 0 {
 				c.fail("it closes a parenthesis that it did not open")
 			}

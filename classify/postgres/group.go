@@ -76,6 +76,6 @@ func (r *resolver) groupedColumn(item, targets syntax.Node) meaning {
 // groups reports whether a type is known to have the equality that GROUP BY needs, as json does not.
 func groups(a *Attribute) bool {
 	const bytea, tsvector, jsonb, integers, texts, varchars, bigints, uuids = 17, 3614, 3802, 1007, 1009, 1015, 1016, 2951
-	return a.Category != "" && strings.Contains("BDEINRSTV", a.Category) ||
+	return strings.ContainsAny(a.Category, "BDEINRSTV") ||
 		slices.Contains([]uint32{bytea, tsvector, jsonb, uuidType, integers, texts, varchars, bigints, uuids}, a.Type)
 }

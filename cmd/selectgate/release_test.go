@@ -192,7 +192,7 @@ func TestAGatewayGoesOnFromTheReleasesState(t *testing.T) {
 
 	running, err := server.Start(t.Context(), cfg, server.Options{Log: zap.NewNop()})
 	r.check(err)
-	defer running.Close()
+	defer func() { _ = running.Close() }()
 	g := &testgate.Gateway{Dialect: classify.Postgres, Addr: running.Address(classify.Postgres)}
 	for _, c := range []struct{ user, sql, want string }{
 		{"wren", "SELECT 'after the upgrade' FROM orders", ""},

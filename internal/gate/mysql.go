@@ -11,10 +11,10 @@ import (
 	"github.com/selectgate/selectgate/audit"
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config/dsn"
+	"github.com/selectgate/selectgate/internal/gate/remark"
 	"github.com/selectgate/selectgate/internal/mysql"
 	"github.com/selectgate/selectgate/internal/mysql/proto"
 	"github.com/selectgate/selectgate/internal/mysql/session"
-	"github.com/selectgate/selectgate/internal/remark"
 	"github.com/selectgate/selectgate/internal/upstream"
 )
 

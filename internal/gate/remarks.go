@@ -8,9 +8,9 @@ import (
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/selectgate/selectgate/internal/gate/budget"
+	"github.com/selectgate/selectgate/internal/gate/remark"
 	myproto "github.com/selectgate/selectgate/internal/mysql/proto"
 	pgproto "github.com/selectgate/selectgate/internal/postgres/proto"
-	"github.com/selectgate/selectgate/internal/remark"
 )
 
 // lowShare is the part of a budget below which what is left is worth a remark: a fifth.

@@ -136,7 +136,7 @@ func TestARotatedPasswordNeedsNoReload(t *testing.T) {
 			// This session keeps its link, so that the next needs a login.
 			held, err := g.Conn(t).BeginTx(t.Context(), &sql.TxOptions{Isolation: sql.LevelRepeatableRead})
 			check(t, err)
-			defer held.Rollback()
+			defer func() { _ = held.Rollback() }()
 			_, err = held.ExecContext(t.Context(), "SELECT * FROM orders")
 			check(t, err)
 

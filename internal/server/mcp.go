@@ -12,8 +12,8 @@ import (
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config/dsn"
 	"github.com/selectgate/selectgate/internal/gate"
+	"github.com/selectgate/selectgate/internal/gate/remark"
 	"github.com/selectgate/selectgate/internal/host/socket"
-	"github.com/selectgate/selectgate/internal/remark"
 	"github.com/selectgate/selectgate/wire"
 	"github.com/selectgate/selectgate/wire/mcp"
 )

@@ -20,7 +20,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config/dsn"
-	"github.com/selectgate/selectgate/internal/remark"
+	"github.com/selectgate/selectgate/internal/gate/remark"
 )
 
 // ErrNotGateway means that the DSN leads to a database itself, where nothing would stop a write.

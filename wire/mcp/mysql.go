@@ -17,8 +17,8 @@ import (
 	"github.com/go-sql-driver/mysql"
 
 	"github.com/selectgate/selectgate/internal/config/dsn"
+	"github.com/selectgate/selectgate/internal/gate/remark"
 	"github.com/selectgate/selectgate/internal/mysql/proto"
-	"github.com/selectgate/selectgate/internal/remark"
 )
 
 type mysqlConnection struct {

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/selectgate/selectgate/internal/remark"
+	"github.com/selectgate/selectgate/internal/gate/remark"
 )
 
 const (

@@ -77,7 +77,7 @@ func TestAServerThatIsFullOrFrozenIsNotBlamedOnTheQuery(t *testing.T) {
 		if err := syscall.Kill(process, syscall.SIGSTOP); err != nil {
 			t.Fatal(err)
 		}
-		defer syscall.Kill(process, syscall.SIGCONT)
+		defer func() { _ = syscall.Kill(process, syscall.SIGCONT) }()
 	}
 	first.want(queries("SELECT 1"), "ERROR 08006 at 0: selectgate: upstream: the database cannot be reached", "ready I")
 }

@@ -127,7 +127,7 @@ func TestSideDoors(t *testing.T) {
 func TestATokensNumberHasOneSpelling(t *testing.T) {
 	for value, want := range map[string]bool{
 		"3": true, "-30": true, "0": true, "0.25": true,
-		"": false, "03": false, "+3": false, " 3": false, "3\n": false, "3.0": false, "3e0": false, "3f9a": false, "0x3": false, "1_0": false, "-0": false, "NaN": false,
+		"": false, "03": false, "+3": false, "\x203": false, "3\n": false, "3.0": false, "3e0": false, "3f9a": false, "0x3": false, "1_0": false, "-0": false, "NaN": false,
 		"3." + strings.Repeat("0", 90) + "1": false,
 	} {
 		policy := &classify.Policy{Token: map[string]string{"k": value}}

@@ -158,20 +158,23 @@ func (v *Verifier) await(signed, name string) bool {
 }
 
 // note reports damage that does not keep the next line from being checked.
-func (v *Verifier) note(kind string, record int64, format string, args ...any) *Damage {
-	damage := &Damage{Kind: kind, Record: record, Detail: fmt.Sprintf(format, args...)}
+func (v *Verifier) note(kind string, record int64, format string, args ...any) {
+	v.list(&Damage{Kind: kind, Record: record, Detail: fmt.Sprintf(format, args...)})
+}
+
+func (v *Verifier) list(damage *Damage) {
 	if v.Damage == nil {
 		v.Damage = damage
 	} else if len(v.FurtherDamage) < maxListed {
 		v.FurtherDamage = append(v.FurtherDamage, damage)
 	}
-	return damage
 }
 
 // damaged reports damage that has no line of its own, and passes over the rest of the file.
 func (v *Verifier) damaged(kind string, record int64, format string, args ...any) {
 	if v.broken == nil {
-		v.broken = v.note(kind, record, format, args...)
+		v.broken = &Damage{Kind: kind, Record: record, Detail: fmt.Sprintf(format, args...)}
+		v.list(v.broken)
 	}
 }
 

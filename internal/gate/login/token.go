@@ -59,7 +59,7 @@ func (g Grant) Check() error {
 	if !oneLine(g.Principal, maxPrincipalBytes) {
 		return fmt.Errorf("a principal must be one line of text, of %d bytes at most", maxPrincipalBytes)
 	}
-	return cmp.Or(g.Values.check(), g.Narrowing.check())
+	return cmp.Or(g.Values.check(), g.check())
 }
 
 // allows is Check under the configuration in force. The caller holds changing.

@@ -109,8 +109,6 @@ func (s *Session) addSavepoint(name string, namesake int, gate upstream.Gate) er
 		return classify.Refuse(classify.RuleBudget, "this transaction already has %d savepoints (max_prepared); release some and retry", len(s.tx.savepoints))
 	case !s.tx.open && s.autocommit: // it ends with its own statement
 		return nil
-	case !s.tx.open:
-		s.begin()
 	}
 	s.tx.savepoints = append(s.tx.savepoints, strings.Clone(name))
 	return nil

@@ -39,7 +39,7 @@ func (v *variables) onlyOnLink() bool { return v.bound || len(v.unread) > 0 }
 // in every character set and sql_mode.
 func (v *variables) assigned(spelt string) {
 	name := strings.ToLower(spelt[1:])
-	if len(name) > 2 && strings.Contains("`'\"", name[:1]) {
+	if len(name) > 2 && strings.ContainsAny(name[:1], "`'\"") {
 		name = name[1 : len(name)-1]
 	}
 	const maxName = 64

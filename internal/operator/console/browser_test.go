@@ -153,7 +153,7 @@ func TestEveryScreenAndActionInChromium(t *testing.T) {
 
 	v.press("nav [href=evidence]", "Public key")
 	v.press("#verify", "The log is verified")
-	wantDownloads(t, v)
+	wantDownloads(t, v, must(logfile.Snap(g.StateDir)).PublicKey)
 
 	ended := make(chan error, 1)
 	sleep := func(conn *sql.Conn) {
@@ -202,7 +202,7 @@ func TestEveryScreenAndActionInChromium(t *testing.T) {
 			recorded = append(recorded, event.Type)
 		}
 	}
-	if got := strings.Join(recorded, " "); got != "token export export export kill halt resume halt resume revoke" {
+	if got := strings.Join(recorded, " "); got != "token export export export kill halt resume halt resume agent_revoke" {
 		t.Errorf("under the operator's name the log has: %s", got)
 	}
 
@@ -218,7 +218,7 @@ func TestEveryScreenAndActionInChromium(t *testing.T) {
 }
 
 // wantDownloads takes a selection of calls, a report and a bundle.
-func wantDownloads(t *testing.T, v visitor) {
+func wantDownloads(t *testing.T, v visitor, key string) {
 	dir := t.TempDir()
 	must(chromedp.CallBrowser(v.Context, cdpbrowser.SetDownloadBehavior, cdpbrowser.SetDownloadBehaviorParams{Behavior: cdpbrowser.SetDownloadBehaviorBehaviorAllow, DownloadPath: dir}))
 	download := func(format string) (path string) {
@@ -238,7 +238,7 @@ func wantDownloads(t *testing.T, v visitor) {
 	if text := string(must(os.ReadFile(download("html")))); !strings.Contains(text, "The log is verified") || strings.Contains(text, "<kbd>") {
 		t.Errorf("the report is:\n%.2000s", text)
 	}
-	if summary, err := evidence.VerifyBundle(t.Context(), bytes.NewReader(must(os.ReadFile(download("bundle")))), logfile.Trust{}); err != nil || summary.Calls < 60 {
+	if summary, err := evidence.VerifyBundle(t.Context(), bytes.NewReader(must(os.ReadFile(download("bundle")))), logfile.Trust{Key: key}); err != nil || summary.Calls < 60 {
 		t.Errorf("the bundle: %+v, %v", summary, err)
 	}
 }

@@ -45,7 +45,10 @@ type client struct {
 func enter(t *testing.T, c *console.Console) client {
 	t.Helper()
 	jar := must(cookiejar.New(nil))
-	response := must((&http.Client{Jar: jar}).Do(must(http.NewRequestWithContext(t.Context(), http.MethodGet, c.URL, nil))))
+	response, err := (&http.Client{Jar: jar}).Get(c.URL)
+	if err != nil {
+		t.Fatal(err)
+	}
 	defer response.Body.Close()
 	return client{t, response.Request.URL, jar.Cookies(response.Request.URL)[0]}
 }
@@ -61,7 +64,10 @@ func (c client) send(page, body string, change func(*http.Request)) (status int,
 	if request.AddCookie(c.cookie); change != nil {
 		change(request)
 	}
-	response := must(http.DefaultTransport.RoundTrip(request))
+	response, err := http.DefaultTransport.RoundTrip(request)
+	if err != nil {
+		c.t.Fatal(err)
+	}
 	defer response.Body.Close()
 	return response.StatusCode, response.Header, string(must(io.ReadAll(response.Body)))
 }

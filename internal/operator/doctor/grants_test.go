@@ -191,21 +191,21 @@ func TestGrantsDoNotWidenColumnGrants(t *testing.T) {
 func TestGrantsLeaveOutDeniedColumnsThatThePolicyDoesNotRead(t *testing.T) {
 	dbtest.Each(t, dbtest.All, func(t *testing.T, server *testdb.Server) {
 		t.Parallel()
-		function := "CREATE FUNCTION initial(t text) RETURNS text IMMUTABLE RETURN left(t, 1); REVOKE EXECUTE ON FUNCTION initial FROM PUBLIC"
+		function := "CREATE FUNCTION first_letter(t text) RETURNS text IMMUTABLE RETURN left(t, 1); REVOKE EXECUTE ON FUNCTION first_letter FROM PUBLIC"
 		if server.Engine.Dialect() == classify.MySQL {
-			function = "CREATE FUNCTION initial(t text) RETURNS text DETERMINISTIC RETURN left(t, 1)"
+			function = "CREATE FUNCTION first_letter(t text) RETURNS text DETERMINISTIC RETURN left(t, 1)"
 		}
 		create(t, server, "hiding", function, "CREATE TABLE people (id int, name varchar(9), tenant int, salary int)", "INSERT INTO people VALUES (1, 'Ada', 7, 100), (2, 'Bo', 8, 200)",
 			"CREATE TABLE members (tenant int, code varchar(9), note varchar(9))", "INSERT INTO members VALUES (7, 'seven', 'x')",
 			"CREATE TABLE logins (id int, hash int)", "INSERT INTO logins VALUES (5, 6)", "CREATE TABLE plain (a int)")
 		policy := []string{
 			"tables: {deny: [members]}",
-			`columns: {deny: [people.tenant, people.salary, logins.hash], mask: {people.name: {sql: "initial(name)"}}}`,
+			`columns: {deny: [people.tenant, people.salary, logins.hash], mask: {people.name: {sql: "first_letter(name)"}}}`,
 			`rows: {people: "tenant IN (SELECT m.tenant FROM members m WHERE m.code = 'seven' OR m.code = token('code'))"}`,
 		}
 		script := follow(t, server, "hiding", server.DSN("hiding"), "hiding_reader", policy...)
 		wantReads(t, script, map[string]bool{
-			"SELECT id, initial(name), tenant FROM people": true, "SELECT tenant, code FROM members": true, "SELECT * FROM plain": true,
+			"SELECT id, first_letter(name), tenant FROM people": true, "SELECT tenant, code FROM members": true, "SELECT * FROM plain": true,
 			"SELECT salary FROM people": false, "SELECT note FROM members": false, "SELECT hash FROM logins": false,
 		})
 

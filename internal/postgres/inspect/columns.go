@@ -61,7 +61,7 @@ func (d *Database) Indexed(ctx context.Context) (indexed []upstream.IndexedColum
 func (d *Database) Prepare(ctx context.Context, statements []string) (at int, complaint string, err error) {
 	err = d.confined(ctx, func(in inspector) (err error) {
 		for at = 0; at < len(statements) && err == nil; at++ {
-			_, err = in.PgConn.Prepare(ctx, "", statements[at], nil)
+			_, err = in.Prepare(ctx, "", statements[at], nil)
 		}
 		// Any other class is the server's own trouble, such as a timeout.
 		if refused, ok := errors.AsType[*pgconn.PgError](err); ok && slices.Contains([]string{"42", "22", "0A", "3F"}, refused.Code[:2]) {

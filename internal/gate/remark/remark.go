@@ -6,8 +6,9 @@ const (
 	// Application is the name under which a client logs in to get remarks.
 	Application = "selectgate-mcp"
 
-	// Masked is followed by schema.table.column, and Budget by a sentence.
+	// Masked is followed by schema.table.column.
 	Masked = "selectgate: masked: "
+	// Budget is followed by a sentence.
 	Budget = "selectgate: little budget: "
 
 	// Query is how that client asks for them on MySQL, whose warnings belong to the server. The gate
