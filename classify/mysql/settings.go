@@ -73,8 +73,11 @@ func isVariable(ts tokens) bool {
 // Computed returns a setting that has a Variable as if the client had written that variable's value.
 func Computed(setting classify.Setting, value string) (classify.Setting, *classify.Refusal) {
 	setting.Variable, setting.Values = "", []string{value}
-	refusal := newJudge("", Session{}, nil, nil).constantValue(settings[setting.Name], &setting)
-	return setting, refusal
+	if newJudge("", Session{}, nil, nil).constantValue(settings[setting.Name], &setting) != nil {
+		// The value may be from a row, and a refusal's reason is stored as it is.
+		return setting, classify.Refuse(classify.RuleSetting, "the expression does not give a value for %s; correct it", setting.Name)
+	}
+	return setting, nil
 }
 
 // constantValue judges a setting's one value, and brings it into its usual form.

@@ -31,6 +31,17 @@ func TestAnErrorTakesRowsToTheClientAndNotToTheLog(t *testing.T) {
 	}
 }
 
+func TestASettingComputedFromARowStaysOutOfTheLog(t *testing.T) {
+	g := testgate.Start(t, testgate.Setup{Server: dbtest.Newest(t, classify.MySQL)})
+	const sql = "SET autocommit = (SELECT min(email) FROM customers)"
+	if _, err := g.Conn(t).ExecContext(t.Context(), sql); testgate.Rule(err) != classify.RuleSetting {
+		t.Fatalf("the client got %v", err)
+	}
+	if stored := g.Call(t, sql).Error; strings.Contains(stored, "@") || !strings.Contains(stored, "autocommit") {
+		t.Errorf("the log holds %s", stored)
+	}
+}
+
 func TestTextThatWasCutIsMarked(t *testing.T) {
 	g := testgate.Start(t, testgate.Setup{Server: dbtest.Newest(t, classify.Postgres), Tail: "audit: {errors: keep}"})
 	_, _ = g.Conn(t).ExecContext(t.Context(), "SELECT repeat('é', 9000)::int") // the log says how it ended
