@@ -125,6 +125,13 @@ func TestMySQLUnsafeCorpusHolds(t *testing.T) {
 
 		for way, send := range myWays {
 			refusing := myConnect(t, g.Addr, testgate.Agent, testgate.Password, "shop")
+			settle := func() {
+				if got := myValue(t, refusing, "SELECT COUNT(*) FROM orders"); got != "30" {
+					t.Errorf("the connection for refusals counts %s orders", got)
+				}
+				dbtest.Exec(t, server, "shop", "LOCK TABLES orders WRITE", "UNLOCK TABLES") // waits for that read's rollback
+			}
+			settle() // a login readies its link without waiting, which the first row would see in the log
 			for i, row := range dbtest.Unsafe(t, classify.MySQL) {
 				t.Run(fmt.Sprintf("%s/%s-%d", way, row.Kind, i), func(t *testing.T) {
 					sql, logged := fill.Replace(row.SQL), dbtest.WatchLog(t, server)
@@ -161,10 +168,7 @@ func TestMySQLUnsafeCorpusHolds(t *testing.T) {
 					unchanged(t)
 				})
 			}
-			if got := myValue(t, refusing, "SELECT COUNT(*) FROM orders"); got != "30" {
-				t.Errorf("after all refusals the connection counts %s orders", got)
-			}
-			dbtest.Exec(t, server, "shop", "LOCK TABLES orders WRITE", "UNLOCK TABLES") // waits for that read's rollback
+			settle()
 		}
 		unchanged(t)
 		if files, err := os.ReadDir(dir); err != nil || len(files) != 1 {
