@@ -11,8 +11,8 @@ type Traits struct {
 	Conditions *Conditions
 	// ReadsWarningCount is set if the statement asks how many warnings or errors the last one had.
 	ReadsWarningCount bool
-	// ReadsFoundRows is set if the statement calls FOUND_ROWS().
-	ReadsFoundRows bool
+	// ReadsFoundRows is set if the statement calls FOUND_ROWS(), and ReadsRowCount if it calls ROW_COUNT().
+	ReadsFoundRows, ReadsRowCount bool
 	// FoundRows is what the statement does to FOUND_ROWS() if it succeeds.
 	FoundRows FoundRows
 	// ReadsID is set if the statement calls CONNECTION_ID(), and ReadsTimeout if it may read the session's time limit.

@@ -43,6 +43,7 @@ func (j *judge) checkFunction(name lex.Token, rest tokens) *classify.Refusal {
 		return j.checkStored(name, "", j.value(name))
 	}
 	j.seen.diagnostics = j.seen.diagnostics || diagnosticFunctions[key]
+	j.seen.traits.ReadsRowCount = j.seen.traits.ReadsRowCount || key == "ROW_COUNT"
 	j.seen.traits.ReadsFoundRows = j.seen.traits.ReadsFoundRows || key == "FOUND_ROWS"
 	if key == "CONNECTION_ID" && rest[0].Inner == 0 && j.view == nil {
 		j.giveID(name, rest[1])

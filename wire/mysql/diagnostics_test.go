@@ -75,6 +75,23 @@ func TestCountsOutlastTheGatewaysOwnStatements(t *testing.T) {
 	})
 }
 
+func TestRowCountAfterSelectIntoIsRightOrAnError(t *testing.T) {
+	each(t, testgate.Setup{}, func(t *testing.T, g *testgate.Gateway, server *testdb.Server) {
+		through, beside := gated(t, g), direct(t, server)
+		for _, id := range []string{"1", "-1"} {
+			for _, ask := range []string{"SELECT ROW_COUNT()", foundRows} {
+				into := "SELECT name INTO @name FROM customers WHERE id = " + id
+				through.step(into)
+				beside.step(into)
+				got, want := through.step(ask), beside.step(ask)
+				if mayRefuse := id == "1" && ask != foundRows; got != want && (!mayRefuse || !strings.Contains(got, unknown)) {
+					t.Errorf("%s after %s:\n got %s\nwant %s", ask, into, got, want)
+				}
+			}
+		}
+	})
+}
+
 func TestCountsAreRightOrAnError(t *testing.T) {
 	steps := []string{
 		counted, "SELECT id FROM customers", "SELECT 1", "SELECT CAST(name AS SIGNED) FROM customers LIMIT 3", "SELECT CAST('x' AS SIGNED)",

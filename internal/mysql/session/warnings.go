@@ -20,8 +20,8 @@ import (
 type last struct {
 	// conditions is empty if there are none, or if the server can be relied on to keep them.
 	conditions
-	// rows is set after a result set or an error, when ROW_COUNT() is -1 and not 0.
-	rows bool
+	// rowCount is -1 after a result set or an error, 1 after a SELECT ... INTO that found its row, and otherwise 0.
+	rowCount int
 	// onServer is set if the statement was the server's to answer.
 	onServer bool
 }
@@ -61,15 +61,20 @@ func (s *Session) answered() {
 	if !s.login.MariaDB {
 		s.last.conditions = conditions{}
 	}
-	s.last.rows, s.last.onServer = false, false
+	s.last.rowCount, s.last.onServer = 0, false
 }
 
 // Pinged notes a COM_PING, which leaves the conditions and resets ROW_COUNT().
-func (s *Session) Pinged() { s.last.rows, s.last.onServer = false, false }
+func (s *Session) Pinged() { s.last.rowCount, s.last.onServer = 0, false }
 
 func (s *Session) noteLast(step *Step, outcome *Outcome, failure error) {
 	was := s.last
-	s.last = last{rows: outcome.Rows || failure != nil, onServer: true}
+	s.last = last{onServer: true}
+	if outcome.Rows || failure != nil {
+		s.last.rowCount = -1
+	} else if outcome.Affected > 0 {
+		s.last.rowCount = 1
+	}
 	usesTable := step.Traits.Scans || len(step.References) > 0 || step.Traits.Show && step.Traits.Conditions == nil
 	switch {
 	case outcome.Conditions != nil:
@@ -80,7 +85,7 @@ func (s *Session) noteLast(step *Step, outcome *Outcome, failure error) {
 		s.last.conditions, s.last.onServer = was.conditions, was.count() == 0
 	}
 	if failure == nil && !step.runs && !outcome.Rows { // preparing leaves ROW_COUNT() alone
-		s.last.rows, s.last.onServer = was.rows, false
+		s.last.rowCount, s.last.onServer = was.rowCount, false
 	}
 }
 
@@ -105,10 +110,12 @@ func (s *Session) Truncated(warning *classify.Refusal) proto.End {
 
 func (s *Session) noteOwn(level string, err error) {
 	failure := proto.ErrorFor(err)
-	s.last = last{rows: true, conditions: conditions{listed: []condition{{level, strconv.Itoa(int(failure.Code)), failure.Message}}}}
+	s.last = last{rowCount: -1, conditions: conditions{listed: []condition{{level, strconv.Itoa(int(failure.Code)), failure.Message}}}}
 }
 
 var errUncounted = classify.Refuse(classify.RuleStatement, "the last statement had more warnings than the gateway can count; use SHOW WARNINGS to see the first of them")
+
+var errRowCount = classify.Refuse(classify.RuleStatement, "ROW_COUNT() is not known after SELECT ... INTO; use FOUND_ROWS(), or the count of affected rows in its answer")
 
 // RestoreLast returns the questions that have the server look as the client's last statement left it, for
 // a step that asks. disturbed says whether the link has sent anything since. It follows RestoreFoundRows.
@@ -120,9 +127,11 @@ func (s *Session) RestoreLast(step *Step, disturbed bool) ([]Question, error) {
 		return nil, nil
 	case s.last.uncounted && step.Traits.ReadsWarningCount:
 		return nil, errUncounted
+	case s.last.rowCount > 0 && step.Traits.ReadsRowCount:
+		return nil, errRowCount
 	}
 	rowCount := ping
-	if s.last.rows {
+	if s.last.rowCount < 0 {
 		rowCount = Question{sql: "SHOW WARNINGS LIMIT 0"} // a result set that changes nothing else
 	}
 	return []Question{{sql: s.last.raise()}, rowCount}, nil
@@ -188,7 +197,7 @@ func (s *Session) ShowConditions(step *Step) (columns []proto.Column, rows [][]b
 			columns[i] = column.Extended()
 		}
 	}
-	s.last.rows, s.last.onServer = true, false
+	s.last.rowCount, s.last.onServer = -1, false
 	return columns, rows, nil
 }
 
