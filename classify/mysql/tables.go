@@ -84,6 +84,7 @@ func (j *judge) checkTable(reference classify.Reference) *classify.Refusal {
 	j.seen.references = append(j.seen.references, reference)
 	j.seen.catalogTables = j.seen.catalogTables || isOpen(table)
 	j.seen.otherTables = j.seen.otherTables || !isOpen(table)
+	j.seen.traits.ReadsTimeout = j.seen.traits.ReadsTimeout || isOpen(table) && strings.HasSuffix(strings.ToLower(table.Name), "_variables")
 	if j.tables[table] {
 		return nil
 	}

@@ -64,6 +64,7 @@ var settings = byName(map[settingKind]string{
 		// What only matters to writes.
 		`foreign_key_checks unique_checks check_constraint_checks auto_increment_increment auto_increment_offset
 		default_storage_engine default_tmp_storage_engine storage_engine innodb_strict_mode innodb_table_locks
+		innodb_compression_default max_delayed_threads
 		explicit_defaults_for_timestamp low_priority_updates updatable_views_with_limit sql_require_primary_key
 		sql_generate_invisible_primary_key sql_if_exists restrict_fk_on_non_standard_key alter_algorithm old_alter_table
 		keep_files_on_create character_set_server collation_server character_set_database collation_database

@@ -163,8 +163,8 @@ func (s *Session) State(step *Step, limits upstream.Timeouts) State {
 		state.Database = step.Prepared.database
 	}
 	// The client's own limit would also stop the gateway's statements, so the server has it only while it may be read.
-	if step.Traits.ReadsTimeout && s.timeout > 0 && s.timeout <= limits.Statement {
-		state.Timeout = s.timeout
+	if asked := s.Timeout(step); step.Traits.ReadsTimeout && asked > 0 && asked <= limits.Statement {
+		state.Timeout = asked
 	}
 	return state
 }
