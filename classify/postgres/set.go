@@ -253,7 +253,7 @@ func (j *judge) setConfig(n syntax.Node) classify.Statement {
 	return statement
 }
 
-const setConfigAdvice = "set_config is allowed only in a SELECT of its own, with a constant name and a constant third argument; use SET name = value"
+const setConfigAdvice = "set_config is allowed only in a SELECT of its own, with a constant name and third argument, and a constant or a parameter as the value; use SET name = value"
 
 // follow applies a statement's effect on the meaning of the rest of the message.
 func (j *judge) follow(statement classify.Statement) {
