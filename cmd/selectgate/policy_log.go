@@ -64,7 +64,8 @@ func policyReplayCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "replay --draft FILE",
 		Short: "Judge the logged calls under a draft configuration, and run none",
-		Long: "Prints the calls that the draft would newly refuse, allow or mask, and exits 1 if an allowed call would be refused.\n" +
+		Long: "Prints the calls that the draft would newly refuse, allow or mask, and exits 1 if an allowed call would be refused,\n" +
+			"or if a misspelt entry would fail a reload.\n" +
 			"Only policy is taken from the draft. The log and the databases are those of --config.",
 		Example: "  selectgate policy replay --draft draft.yaml --since 7d",
 		Args:    cobra.NoArgs,

@@ -91,6 +91,12 @@ func (r *Replayed) Print(w io.Writer) error {
 	for _, note := range r.Notes {
 		fmt.Fprintf(&out, "Not judged: %s\n", export.Printable(note))
 	}
+	for _, warning := range r.Warnings {
+		fmt.Fprintf(&out, "Warning: %s\n", export.Printable(warning))
+	}
+	for _, fault := range r.Errors {
+		fmt.Fprintf(&out, "A reload would fail, and a start would block the agent: %s\n", export.Printable(fault))
+	}
 	result := "No change"
 	if len(r.Changes) > 0 {
 		result = export.Plural(int64(len(r.Changes)), "change")

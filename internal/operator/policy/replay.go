@@ -73,11 +73,14 @@ type Replayed struct {
 	Unjudged []*Unjudged `json:"unjudged"`
 	// Notes say what else the log does not show.
 	Notes []string `json:"notes"`
+	// Errors are the draft's entries that match nothing and would fail a reload, and Warnings the others that match nothing.
+	Errors   []string `json:"errors"`
+	Warnings []string `json:"warnings"`
 }
 
-// Breaks reports whether a call that was allowed would be refused.
+// Breaks reports whether a call that was allowed would be refused, or the draft could not be put in force.
 func (r *Replayed) Breaks() bool {
-	return slices.ContainsFunc(r.Changes, func(change *Change) bool { return change.After == Refused })
+	return len(r.Errors) > 0 || slices.ContainsFunc(r.Changes, func(change *Change) bool { return change.After == Refused })
 }
 
 // Replay judges logged calls under the agents of a draft, and runs none. The log, the databases and
@@ -94,14 +97,34 @@ func Replay(ctx context.Context, cfg *config.Config, draft map[string]*config.Ag
 		return cmp.Or(slices.Index(order, a.After)-slices.Index(order, b.After), slices.Index(order, a.Before)-slices.Index(order, b.Before),
 			cmp.Compare(b.Calls, a.Calls), strings.Compare(a.Call, b.Call))
 	})
-	notes := []string{}
+	replayed := &Replayed{r.calls, changes, r.doubts.list(), []string{}, []string{}, []string{}}
+	checker := NewChecker(cfg)
+	defer checker.Close()
 	for _, name := range slices.Sorted(maps.Keys(draft)) {
-		if present := cfg.Agents[name]; present != nil && (options.Agent == "" || options.Agent == name) {
-			notes = append(notes, unseenLimits(present, draft[name])...)
+		if options.Agent != "" && options.Agent != name {
+			continue
+		}
+		if present := cfg.Agents[name]; present != nil {
+			replayed.Notes = append(replayed.Notes, unseenLimits(present, draft[name])...)
+		}
+		// An entry may mean a database that only the draft has, and the draft's DSNs are not used.
+		if !slices.ContainsFunc(draft[name].Databases, func(key string) bool { _, known := cfg.Databases[key]; return !known }) {
+			replayed.addUnmatched(checker.Check(ctx, draft[name]))
 		}
 	}
-	notes = append(notes, unseenGateways(cfg)...)
-	return &Replayed{r.calls, changes, r.doubts.list(), notes}, nil
+	replayed.Notes = append(replayed.Notes, unseenGateways(cfg)...)
+	return replayed, nil
+}
+
+// addUnmatched notes misspelt entries, which change no verdict and so would pass for harmless.
+func (r *Replayed) addUnmatched(faults []Fault) {
+	for _, fault := range faults {
+		if fault.Kind == Unmatched && fault.Vital {
+			r.Errors = append(r.Errors, fault.String())
+		} else if fault.Kind == Unmatched {
+			r.Warnings = append(r.Warnings, fault.String())
+		}
+	}
 }
 
 type replay struct {

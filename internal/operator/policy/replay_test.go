@@ -212,6 +212,31 @@ func TestReplayFindsTheLimitsThatCallsWouldHit(t *testing.T) {
 	})
 }
 
+func TestReplayFindsMisspeltEntries(t *testing.T) {
+	eachDialect(t, func(t *testing.T, server *testdb.Server) {
+		create(t, server, "misspelt", store...)
+		setup := testgate.Setup{Server: server, Database: "misspelt"}
+		g := testgate.Start(t, setup)
+		for _, c := range []struct {
+			policy, want string
+			breaks       bool
+		}{
+			{"columns: {mask: {customers.emial: email}}", "A reload would fail", true},
+			{"rows: {orderz: id = 1}", "A reload would fail", true},
+			{"tables: {deny: [valut]}", "Warning: agents.agent.tables.deny", false},
+			{"columns: {mask: {customers.email: email}}", "No change", false},
+		} {
+			setup.Policy = c.policy
+			if replayed := replay(t, g, setup.Config()); !strings.HasPrefix(printed(t, replayed), c.want) || replayed.Breaks() != c.breaks {
+				t.Errorf("%+v, got\n%s", c, printed(t, replayed))
+			}
+		}
+		if replayed := replay(t, g, "databases: {fresh: {}}\nagents: {agent: {databases: [fresh], rows: {later: id = 1}}}"); replayed.Breaks() {
+			t.Errorf("with a database that only the draft has:\n%s", printed(t, replayed))
+		}
+	})
+}
+
 func TestReplayFollowsCursorsTokensAndStartupOptions(t *testing.T) {
 	dbtest.Each(t, classify.Postgres, func(t *testing.T, server *testdb.Server) {
 		createWithOther(t, server, "followed")
