@@ -196,7 +196,7 @@ func TestWhoReadAColumnIsOneCommand(t *testing.T) {
 		t.Fatal(err)
 	}
 	for flags, want := range map[string][]string{
-		"--column customers.email": {"masked"}, "--column EMAIL": {"masked", "viewer"}, "--column public.customers.*": {"masked", "other"},
+		"--column customers.email": {"masked", "viewer"}, "--column EMAIL": {"masked", "viewer"}, "--column public.customers.*": {"masked", "other", "viewer"},
 		`--column "old.customers"."e.mail"`: {"dotted"}, "--table customers": {"viewer"}, "--column phone,contacts.email": {"viewer"},
 	} {
 		got := run(0, "export "+flags)

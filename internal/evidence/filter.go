@@ -53,7 +53,19 @@ func (f *Filter) selectsIntent(call *Call) bool {
 	return f.selects(call.Time, &call.Actor) && among(f.Calls, call.Call) &&
 		(f.Text == "" || strings.Contains(strings.ToLower(call.SQL), strings.ToLower(f.Text))) &&
 		(len(f.Tables) == 0 || slices.ContainsFunc(call.Tables, f.selectsTable) || slices.ContainsFunc(call.Behind, f.selectsTable)) &&
-		(len(f.Columns) == 0 || slices.ContainsFunc(call.Columns, func(stored string) bool { return MatchesColumn(f.Columns, stored) }))
+		(len(f.Columns) == 0 || slices.ContainsFunc(call.Columns, func(stored string) bool { return MatchesColumn(f.Columns, stored) }) ||
+			slices.ContainsFunc(call.Behind, f.mayHoldColumn))
+}
+
+// mayHoldColumn reports whether a column is asked for by the name of a table behind a view. The log does not say
+// which of that table's columns the view reads, and too many calls are better than too few.
+func (f *Filter) mayHoldColumn(stored string) bool {
+	return anyReading(stored, func(table classify.Table) bool {
+		return slices.ContainsFunc(f.Columns, func(want classify.ColumnPattern) bool {
+			name, _ := want.Table().Name()
+			return name != "*" && want.Table().Matches(table)
+		})
+	})
 }
 
 func (f *Filter) selectsTable(stored string) bool {
