@@ -54,14 +54,14 @@ func (c *Console) access(v *visit) (any, error) {
 	}
 	page.Databases = agent.Databases
 	for _, database := range agent.Databases {
-		tables, err := policy.Show(v.ctx, cfg, agent, database)
+		tables, more, err := policy.Find(v.ctx, cfg, agent, database, strings.TrimSpace(v.Form.Get("find")), maxRows-len(page.Tables))
 		if err != nil {
 			page.Unread = append(page.Unread, fmt.Sprintf("reading the catalog of database %q: %v", database, err))
 		}
-		page.Tables = append(page.Tables, tables...)
+		page.Tables, page.More = append(page.Tables, tables...), page.More+more
 	}
 	// With no Rows, a scan goes by names and types alone.
-	if report, err := policy.Scan(v.ctx, cfg, policy.ScanOptions{Agent: agent}); err != nil {
+	if report, err := policy.Scan(v.ctx, cfg, policy.ScanOptions{Agent: agent, Suspects: true}); err != nil {
 		page.Unscanned = err.Error()
 	} else {
 		page.Marks = map[[2]string]*policy.Finding{}
@@ -69,11 +69,6 @@ func (c *Console) access(v *visit) (any, error) {
 			page.Marks[[2]string{finding.Database, finding.Column}] = &finding
 		}
 	}
-	find := strings.ToLower(strings.TrimSpace(v.Form.Get("find")))
-	page.Tables, page.More = first(slices.DeleteFunc(page.Tables, func(table policy.TableAccess) bool {
-		named := func(name string) bool { return strings.Contains(strings.ToLower(name), find) }
-		return !named(table.Table) && !slices.ContainsFunc(table.Columns, func(c policy.ColumnAccess) bool { return named(c.Column) })
-	}), maxRows)
 	return page, nil
 }
 

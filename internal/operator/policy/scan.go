@@ -32,6 +32,9 @@ type ScanOptions struct {
 	Agent *config.Agent
 	// Rows is how many to read of each table. With zero the scan goes by names alone, and reads no row.
 	Rows int
+	// Suspects narrows the scan to the columns that look personal by name and type, so that no other is judged
+	// for the agent. With no Rows the findings are the same, and only the counts are lower.
+	Suspects bool
 	// Timeout bounds the reading of each table. Zero means DefaultScanTimeout.
 	Timeout time.Duration
 	// Record writes the scan's event to the audit log. It must be set if Rows is, and no row is read unless it succeeds.
@@ -111,6 +114,12 @@ func (s *scan) database(ctx context.Context, db *liveDatabase, sampler upstream.
 		// A partition takes on its parent's entries. An agent may be able to read it and not the parent.
 		if listing.Partition && s.policy == nil {
 			continue
+		}
+		if s.Suspects {
+			listing.Columns = slices.DeleteFunc(slices.Clone(listing.Columns), func(column upstream.ListedColumn) bool {
+				_, suspect := personal.Examine(column, nil)
+				return !suspect
+			})
 		}
 		columns, err := s.exposed(ctx, db, &listing)
 		if err != nil {

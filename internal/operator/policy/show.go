@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"strings"
 
@@ -38,28 +39,42 @@ type ColumnAccess struct {
 // Show returns what an agent can read of each table in one of its databases, as the gateway's classifier
 // judges a SELECT * of it. The server's own catalogs are left out, unless tables.allow names one.
 func Show(ctx context.Context, cfg *config.Config, agent *config.Agent, database string) ([]TableAccess, error) {
+	shown, _, err := Find(ctx, cfg, agent, database, "", math.MaxInt)
+	return shown, err
+}
+
+// Find is Show for the first few tables that have the text in their name or in a column's. It only counts
+// the rest, since judging one takes a round trip.
+func Find(ctx context.Context, cfg *config.Config, agent *config.Agent, database, text string, most int) (shown []TableAccess, more int64, err error) {
 	target, anyToken := cfg.Databases[database], withAnyToken(agent.On(database).Policy)
 	db := inspect.Open(target)
 	defer db.Close()
 	names, err := db.Names(ctx)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	named, err := throughQueries(ctx, db, target.Dialect, anyToken)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	tables := slices.DeleteFunc(names.Tables, func(t classify.Table) bool {
 		elsewhere := target.Dialect == classify.MySQL && t.Schema != target.Database && len(agent.Policy.AllowTables) == 0
 		return (system(t) || elsewhere) && !scope.Named(agent.Policy, t)
 	})
-	var shown []TableAccess
+	text = strings.ToLower(text)
+	matches := func(name string) bool { return strings.Contains(strings.ToLower(name), text) }
 	for some := range slices.Chunk(tables, columnsAtOnce) {
 		columns, err := db.Columns(ctx, slices.DeleteFunc(slices.Clone(some), func(t classify.Table) bool { return !inScope(agent.Policy, t) }))
 		if err != nil {
-			return nil, err
+			return nil, 0, err
 		}
 		for _, table := range some {
+			if !matches(table.String()) && !slices.ContainsFunc(columns[table], matches) {
+				continue
+			} else if len(shown) == most {
+				more++
+				continue
+			}
 			access := TableAccess{Database: database, Table: table.String(), Access: "closed", Reasons: tableReasons(cfg, agent, table)}
 			switch {
 			case !inScope(agent.Policy, table):
@@ -71,14 +86,14 @@ func Show(ctx context.Context, cfg *config.Config, agent *config.Agent, database
 			default:
 				verdict, err := db.Judge(ctx, "SELECT * FROM "+upstream.Quote(target.Dialect, table.Schema, table.Name), anyToken)
 				if err != nil {
-					return nil, err
+					return nil, 0, err
 				}
 				access.fill(agent.Policy, table, columns[table], verdict)
 			}
 			shown = append(shown, access)
 		}
 	}
-	return shown, nil
+	return shown, more, nil
 }
 
 func (a *TableAccess) fill(policy *classify.Policy, table classify.Table, columns []string, verdict *classify.Verdict) {
