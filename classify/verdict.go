@@ -92,6 +92,8 @@ type Statement struct {
 	Plan string
 	// Params is the highest parameter number that the statement expects from the protocol.
 	Params int
+	// Named, on PostgreSQL, is set for the CALL of a named query.
+	Named bool
 	// Arguments are those of the parameters that a named query takes.
 	Arguments []Argument
 	// Chain is set by AND CHAIN.

@@ -34,6 +34,8 @@ func (j *judge) isStartup(ts tokens) bool {
 		return end < len(ts) && assignsPlainly(ts[:end]) && j.isStartup(ts[end+1:])
 	case ts.take("SET"):
 		return assignsPlainly(ts)
+	case len(ts) == 2 && ts.startsWith("SELECT", "$$"): // by its error, MySQL's own client learns whether the server has dollar quotes
+		return true
 	case ts.takeAny("SELECT", "DO"):
 		return isPlainList(ts)
 	case ts.take("SHOW"):

@@ -59,7 +59,7 @@ func (j *judge) callQuery(n syntax.Node, start, end int) classify.Statement {
 	read := j.judgeWritten(text)
 	return classify.Statement{
 		Kind: classify.Read, Start: start, End: end, Plan: j.source.sent[start:end], Params: read.Params, Arguments: bound, Traits: read.Traits,
-		Edits: []classify.Edit{{Start: start, End: end, Text: read.Text(text)}},
+		Edits: []classify.Edit{{Start: start, End: end, Text: read.Text(text)}}, Named: true,
 
 		CatalogOnly: query.Name == named.Listing, // so that no cap on rows cuts it short
 	}

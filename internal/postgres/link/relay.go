@@ -271,6 +271,11 @@ func (r *relay) readColumns(tell bool) error {
 			return err
 		}
 	}
+	if r.Plan.Named { // or psqlODBC and pgJDBC would look each table up, which a login without free SQL may not
+		if got, err = proto.WithoutOrigins(got); err != nil {
+			return err
+		}
+	}
 	if tell {
 		r.out.Reply(got)
 	}

@@ -65,6 +65,21 @@ func BooleanColumn(name string, binary bool) Reply {
 	return replyOf(&pgproto3.RowDescription{Fields: []pgproto3.FieldDescription{column}})
 }
 
+// WithoutOrigins returns the description of a result, with no column traced to a table.
+func WithoutOrigins(description Reply) (Reply, error) {
+	if description.Kind != 'T' {
+		return description, nil
+	}
+	var described pgproto3.RowDescription
+	if err := described.Decode(description.Body); err != nil {
+		return Reply{}, err
+	}
+	for i := range described.Fields {
+		described.Fields[i].TableOID, described.Fields[i].TableAttributeNumber = 0, 0
+	}
+	return replyOf(&described), nil
+}
+
 // True returns a row for that.
 func True(binary bool) Reply {
 	value := []byte("t")
