@@ -16,14 +16,14 @@ func TestClientsSeeWhatTheySeeDirectly(t *testing.T) {
 		dialect classify.Dialect
 		program program
 	}{
-		{"psql", classify.Postgres, shell("psql")},
+		{"psql", classify.Postgres, shell("psql", "psql")},
 		{"psycopg", classify.Postgres, python("with_psycopg.py")},
 		{"psycopg2", classify.Postgres, python("with_psycopg2.py")},
 		{"asyncpg", classify.Postgres, python("with_asyncpg.py")},
 		{"Django", classify.Postgres, python("with_django.py")},
 		{"psqlODBC", classify.Postgres, odbc("with_odbc.py")},
 		{"node-pg", classify.Postgres, node("with-pg.js")},
-		{"mysql", classify.MySQL, shell("mysql")},
+		{"mysql", classify.MySQL, shell("mysql", "mysql")},
 		{"PyMySQL", classify.MySQL, python("with_mysql.py", "pymysql")},
 		{"mysqlclient", classify.MySQL, python("with_mysql.py", "mysqlclient")},
 		{"mysql-connector-python", classify.MySQL, python("with_mysql.py", "connector")},

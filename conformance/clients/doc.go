@@ -16,5 +16,8 @@
 //	usable   the number of customers, read on the same connection after that refusal
 //	wait     asks the test to do what the name says, and reads a line when it is done
 //
+// The programs called "named" run only against the gateway, with a login that has no free SQL. They report
+// what a named query gave as same, and the error for each of their arguments as refused.
+//
 // The tests judge; the programs only report.
 package clients

@@ -108,9 +108,9 @@ func java(class string) program {
 }
 
 // shell runs a script around the server's own command-line client.
-func shell(tool string) program {
+func shell(tool, script string) program {
 	return func(t *testing.T, server *testdb.Server) []string {
 		need(t, server.Bin(tool))
-		return []string{"sh", filepath.Join("shell", tool+".sh"), server.Bin(tool)}
+		return []string{"sh", filepath.Join("shell", script+".sh"), server.Bin(tool)}
 	}
 }

@@ -13,14 +13,11 @@ import (
 
 // The table orders has a foreign key to a denied table, and a denied column that a view reads.
 func TestSchemaLoadersSeeOnlyTheScope(t *testing.T) {
-	psql := func(t *testing.T, server *testdb.Server) []string {
-		return []string{"sh", "shell/reflect.sh", shell("psql")(t, server)[2]}
-	}
 	dbtest.Each(t, dbtest.All, func(t *testing.T, server *testdb.Server) {
 		loadSchema(t, server)
 		loaders := map[string]program{"SQLAlchemy": python("reflect.py"), "JDBC": java("Reflect")}
 		if server.Engine.Dialect() == classify.Postgres {
-			loaders["psql"] = psql
+			loaders["psql"] = shell("psql", "reflect")
 		}
 		for name, loader := range loaders {
 			t.Run(name, func(t *testing.T) {

@@ -104,7 +104,7 @@ final class Report {
     return columns;
   }
 
-  private static void emit(String kind, String name, Object value) {
+  static void emit(String kind, String name, Object value) {
     System.out.println(kind + "\t" + name + "\t" + String.valueOf(value).replaceAll("\\R", " "));
   }
 }

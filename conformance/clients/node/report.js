@@ -20,6 +20,7 @@ exports.VALUES = ['Zoë\'s \\ "q"; -- /* 😀 ? $1', Buffer.from(Array.from({ le
 function emit(kind, name, value) {
   console.log([kind, name, String(value).replaceAll('\n', ' ')].join('\t'));
 }
+exports.emit = emit;
 
 exports.errorOf = (promise) => promise.then(() => Promise.reject(new Error('no error')), (error) => error);
 

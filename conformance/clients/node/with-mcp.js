@@ -8,14 +8,19 @@ async function main(url, login, placeholder) {
   // From this list on, the client holds each result to its tool's schema.
   const { tools } = await client.listTools();
   console.log(tools.map((tool) => tool.name).join(' '));
-  for (const [name, args] of [
+  const calls = tools.some((tool) => tool.name === 'name_of') ? [
+    ['name_of', { id: 3, unless: "Zoë's" }],
+    ['name_of', { id: 0, unless: '' }],
+    ['query', { sql: 'SELECT * FROM orders' }],
+  ] : [
     ['list_tables', { contains: 'customers' }],
     ['search_schema', { query: 'customer' }],
     ['describe_table', { table: 'orders' }],
     ['query', { sql: `SELECT count(*), NULL, 'é' FROM customers WHERE id > ${placeholder}`, params: ['0'] }],
     ['query', { sql: 'DELETE FROM orders' }],
-  ]) {
-    const result = await client.callTool({ name, arguments: args });
+  ];
+  for (const [name, args] of calls) {
+    const result = await client.callTool({ name, arguments: args }).catch((error) => ({ isError: true, content: [{ text: error.message }] }));
     console.log(name, result.isError ? result.content[0].text : JSON.stringify(result.structuredContent));
   }
   await client.close();

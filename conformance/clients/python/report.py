@@ -88,6 +88,11 @@ def libpq_login() -> dict[str, str]:
     return {"host": HOST, "port": str(PORT), "user": USER, "password": PASSWORD, "dbname": NAME, **tls}
 
 
+def odbc_login(driver: str) -> str:
+    tls = f"SSLmode=verify-full;pqopt={{sslrootcert={CA}}}" if CA else "SSLmode=disable"
+    return f"Driver={driver};Server={HOST};Port={PORT};Database={NAME};UID={USER};PWD={PASSWORD};{tls}"
+
+
 def mysql_login(driver: str) -> dict[str, object]:
     tls: dict[str, object]
     if driver == "mysqlclient":

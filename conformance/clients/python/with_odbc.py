@@ -4,10 +4,9 @@ import sys
 
 import pyodbc
 
-from report import AWKWARD, CA, COUNT, HOST, NAME, OVER_THE_CAP, PASSWORD, PORT, USER, WRITE, error_of, refused, same
+from report import AWKWARD, COUNT, OVER_THE_CAP, WRITE, error_of, odbc_login, refused, same
 
-tls = f"SSLmode=verify-full;pqopt={{sslrootcert={CA}}}" if CA else "SSLmode=disable"
-login = f"Driver={sys.argv[1]};Server={HOST};Port={PORT};Database={NAME};UID={USER};PWD={PASSWORD};UseDeclareFetch=1;Fetch=70;{tls}"
+login = odbc_login(sys.argv[1]) + ";UseDeclareFetch=1;Fetch=70"
 
 
 def checks(conn: pyodbc.Connection, mode: str) -> None:
