@@ -2,7 +2,6 @@ package audit
 
 import (
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -18,7 +17,7 @@ const keptBuffer = 2 * logfile.MaxJournaled
 // A segment is the file being written, with its journal.
 type segment struct {
 	*os.File
-	opened     fs.FileInfo
+	opened     fileID
 	journal    journal
 	first, day int64
 	// The first bytes of the file are synced.

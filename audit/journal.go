@@ -1,7 +1,6 @@
 package audit
 
 import (
-	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -14,7 +13,7 @@ import (
 // syncEvery. Readers take from the journal whatever a power failure has cost the file.
 type journal struct {
 	*os.File
-	opened fs.FileInfo
+	opened fileID
 	// start is the length of its header.
 	start int
 }

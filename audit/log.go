@@ -10,7 +10,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -70,7 +69,7 @@ type Log struct {
 	synced  sync.Cond // signals the end of a sync, good or bad
 	syncing bool
 	lock    *os.File // of the folder
-	locked  fs.FileInfo
+	locked  fileID
 	file    *segment
 	tree    logfile.Tree // of every record appended
 	durable logfile.Tree // of those that are synced, if only in the journal

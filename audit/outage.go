@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
@@ -41,17 +42,25 @@ func (o *outage) hold(body []byte) {
 
 // sizeAt returns the size of the file at path, if that is still the one that was opened there.
 // Writes to an open file go on succeeding after a clean-up has taken it away, so only this can tell.
-func sizeAt(path string, opened fs.FileInfo) (int64, error) {
-	switch found, err := os.Stat(path); {
+func sizeAt(path string, opened fileID) (int64, error) {
+	switch found, size, err := identify(path); {
 	case errors.Is(err, fs.ErrNotExist):
 		return 0, fmt.Errorf("%s was removed or renamed", path)
 	case err != nil:
 		return 0, err
-	case !os.SameFile(found, opened):
+	case found != opened:
 		return 0, fmt.Errorf("%s was replaced", path)
 	default:
-		return found.Size(), nil
+		return size, nil
 	}
+}
+
+// A fileID tells one file from another that has taken its name.
+type fileID struct{ device, inode uint64 }
+
+func idOf(info fs.FileInfo) fileID {
+	stat := info.Sys().(*syscall.Stat_t)
+	return fileID{uint64(stat.Dev), stat.Ino} //nolint:unconvert // its type differs between systems
 }
 
 // checkFile fails the log unless its file is in its place, with all that was written to it.

@@ -3,7 +3,6 @@ package audit
 import (
 	"bytes"
 	"cmp"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -97,14 +96,14 @@ func (s *segment) close() {
 }
 
 // openFile also returns what sizeAt knows the file by.
-func openFile(path string, flags int) (*os.File, fs.FileInfo, error) {
+func openFile(path string, flags int) (*os.File, fileID, error) {
 	file, err := os.OpenFile(path, flags, 0o600)
 	if err != nil {
-		return nil, nil, err
+		return nil, fileID{}, err
 	}
 	opened, err := file.Stat()
 	if err != nil {
-		return nil, nil, cmp.Or(err, file.Close())
+		return nil, fileID{}, cmp.Or(err, file.Close())
 	}
-	return file, opened, nil
+	return file, idOf(opened), nil
 }
