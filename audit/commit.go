@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"time"
 
 	"github.com/selectgate/selectgate/internal/evidence/logfile"
@@ -70,6 +71,7 @@ func (l *Log) busy() bool { return l.syncing || l.file.awaited > l.file.end }
 func (l *Log) commit() error {
 	file, end := l.file, l.tree.Size()
 	file.awaited = end
+	l.arrived++
 	for file.end < end {
 		switch {
 		case file.err != nil:
@@ -77,10 +79,27 @@ func (l *Log) commit() error {
 		case l.syncing:
 			l.synced.Wait()
 		default:
+			l.gather()
 			l.sync(file.due <= l.filed.Size() && len(file.pending) <= logfile.MaxJournaled)
 		}
 	}
 	return nil
+}
+
+// gather lets other goroutines run before a sync, so that more callers share it. That only pays in a
+// crowd, so it is done only if the last sync served one.
+func (l *Log) gather() {
+	const crowd, turns = 3, 8
+	if l.served >= crowd {
+		l.syncing = true
+		l.mu.Unlock()
+		for range turns {
+			runtime.Gosched()
+		}
+		l.mu.Lock()
+		l.syncing = false
+	}
+	l.served, l.arrived = l.arrived, 0
 }
 
 // commitFile returns when all that has been appended is synced in the file itself, or that has failed.
@@ -100,6 +119,7 @@ func (l *Log) commitFile() {
 func (l *Log) sync(inJournal bool) {
 	l.checkFile()
 	if !l.write() {
+		l.synced.Broadcast() // the failure may have come during gather, which others are waiting out
 		return
 	}
 	file, tree, length := l.file, l.tree, l.file.written

@@ -77,6 +77,8 @@ type Log struct {
 	sealed  int64        // the tree's size after the last checkpoint record
 	latest  time.Time    // the latest time in any record
 	outage  outage
+	// served counts the callers of the last sync, and arrived those who have come since.
+	served, arrived int
 	// policies are those of AddPolicy, the latest last.
 	policies []knownPolicy
 }
