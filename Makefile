@@ -27,7 +27,7 @@ test-quick:
 
 # The corpora, the limits and the real drivers again: behind PgBouncer in transaction mode, and on a pool of two links.
 POOLED = -timeout 30m $(TESTFLAGS) ./conformance ./conformance/clients \
-	-run 'Corpus|AsDirectly|NotRefused|EveryRoute|Caps|Truncation|Timeout|TooLong|Costly|IdleTransaction|Shutdown|Clients?See|Wren'
+	-run 'Corpus|AsDirectly|NotRefused|EveryRoute|Caps|Truncation|Timeout|TooLong|Costly|IdleTransaction|Shutdown|Clients?See|Wren|StaysHidden|Drivers'
 test-pooled:
 	@scripts/install-servers test
 	@scripts/install-clients --missing
