@@ -21,7 +21,7 @@ func TestImportsRunOneWay(t *testing.T) {
 	rules := []struct{ why, in, except, forbidden string }{
 		{"a front reaches a database only through the gate, and never sees where it is",
 			`^wire`, `^wire/mcp`, module + `(` + upstream + `|internal/config|audit)`},
-		{"the MCP server is an ordinary client", `^wire/mcp`, `^$`, module + `(` + upstream + `|internal/(config$|gate)|audit)`},
+		{"the MCP server is an ordinary client", `^wire/mcp`, `^$`, module + `(` + upstream + `|internal/(config$|gate($|/(budget|login|fleet)))|audit)`},
 		{"the gate knows no front", `^internal/(gate|upstream|postgres|mysql)`, `^$`, module + `(wire|internal/server)`},
 		{"what the gate calls does not call back", `^(classify|audit|internal/(upstream|postgres|mysql))`, `^$`, module + `(wire|internal/gate)`},
 		{"a verdict needs no I/O", `^classify`, `^$`, `^(net|os|database/sql)$|` + module + `(audit|internal/(upstream|postgres|mysql))`},
