@@ -360,7 +360,7 @@ func TestCostOfSubqueriesAndUnionsCounts(t *testing.T) {
 	each(t, testgate.Setup{Limits: "max_cost: 20000"}, func(t *testing.T, g *testgate.Gateway, server *testdb.Server) {
 		for _, format := range []string{"1", "2"} {
 			s := gated(t, g)
-			if server.Engine != testdb.MariaDB {
+			if server.Engine != testdb.MariaDB && server.Engine != testdb.MySQL80 {
 				s.run("SET explain_json_format_version = " + format)
 			}
 			for _, sql := range []string{
@@ -377,7 +377,7 @@ func TestCostOfSubqueriesAndUnionsCounts(t *testing.T) {
 					t.Errorf("%s: got %v", sql, err)
 				}
 			}
-			if server.Engine != testdb.MariaDB { // after a refusal, and within a query that is explained
+			if server.Engine != testdb.MariaDB && server.Engine != testdb.MySQL80 { // after a refusal, and within a query that is explained
 				s.want(format, "SELECT @@explain_json_format_version")
 				s.want(format, "SELECT @@explain_json_format_version FROM orders LIMIT 1")
 			}
