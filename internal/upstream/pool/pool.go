@@ -143,8 +143,11 @@ func (p *Pool[L]) sweep() {
 	now := time.Now()
 	p.mu.Lock()
 	for s := range p.slots {
+		if s.offered.IsZero() {
+			continue
+		}
 		unwanted := s.seat == nil && s.made.Before(p.renewed)
-		if !s.offered.IsZero() && (unwanted || p.spent(s, now) || now.Sub(s.offered) > maxIdle) {
+		if unwanted || p.spent(s, now) || now.Sub(s.offered) > maxIdle {
 			delete(p.slots, s)
 			s.seat, done = nil, append(done, s.link)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -171,6 +172,30 @@ func TestNoLinkHasTwoUsersAndTheCapHolds(t *testing.T) {
 		sessions.Wait()
 		if f.Close(); f.open.Load() != 0 {
 			t.Errorf("%d links are left open", f.open.Load())
+		}
+	})
+}
+
+// The race detector fails this if a sweep looks at what a borrower owns.
+func TestASweepLeavesALinkThatIsBeingMade(t *testing.T) {
+	run(t, 1, func(f *fixture) {
+		a := f.seat("x")
+		dial := a.Dial
+		a.Dial = func(ctx context.Context) (*fakeLink, error) {
+			time.Sleep(time.Second)
+			return dial(ctx)
+		}
+		var sweeps sync.WaitGroup
+		sweeps.Go(func() {
+			for range 1000 {
+				f.sweep()
+				runtime.Gosched()
+			}
+		})
+		link := f.borrow(a)
+		sweeps.Wait()
+		if held, _ := a.Hold(); held != link || link.closed.Load() {
+			t.Error("the sweep took the link")
 		}
 	})
 }
