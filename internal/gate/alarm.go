@@ -14,6 +14,24 @@ type alarm struct {
 	at    time.Time // zero unless the timer is running
 }
 
+// A timeout is a limit on a call's time, and when that runs out.
+type timeout struct {
+	deadline time.Time
+	limit    time.Duration
+}
+
+// setTimeout gives the running call another timeout, and returns the one that it had. Unless that
+// is being restored, only an earlier one counts.
+func (s *Session) setTimeout(to timeout, restore bool) (was timeout) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if was = s.running.timeout; restore || to.deadline.Before(was.deadline) {
+		s.running.timeout = to
+		s.setAlarm(to.deadline)
+	}
+	return was
+}
+
 // setAlarm makes sure that ring is called no later than deadline. The caller holds mu.
 func (s *Session) setAlarm(deadline time.Time) {
 	switch a := &s.alarm; {

@@ -19,14 +19,14 @@ func TestEachCallIsStoppedAtItsOwnDeadline(t *testing.T) {
 			limit, length, began := seconds(30), seconds(20)+time.Millisecond, time.Now()
 			ctx, stop := context.WithCancelCause(t.Context())
 			s.mu.Lock()
-			s.running = &activity{deadline: began.Add(limit), limit: limit, stop: stop}
+			s.running = &activity{timeout: timeout{began.Add(limit), limit}, stop: stop}
 			s.setAlarm(s.running.deadline)
 			s.mu.Unlock()
 			select {
 			case <-ctx.Done():
 			case <-time.After(length):
 			}
-			s.finish(stop)
+			s.finish()
 			if ran := time.Since(began); ran != min(limit, length) {
 				t.Fatalf("a call of %v with a limit of %v ran for %v", length, limit, ran)
 			}

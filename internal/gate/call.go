@@ -61,7 +61,7 @@ func (s *Session) call(req *request) error {
 // the database's own error. The caller has locked the session.
 func (s *Session) pipeline(req *request) error {
 	c := s.begin(req)
-	defer s.finish(c.stop)
+	defer s.finish()
 	defer limits{s}.leavePlace(c)
 	// A client can ask for the description of a portal that is open. That call ends at once: the
 	// portal's later rows belong to the call that ran it.
@@ -103,10 +103,13 @@ func (s *Session) begin(req *request) *call {
 	}
 	s.current = c
 	c.meter.Limits, c.meter.Take = &s.agent.Limits, s.account.Take
-	c.ctx, c.stop = context.WithCancelCause(s.ctx)
+	if s.callCtx == nil || s.callCtx.Err() != nil {
+		s.callCtx, s.stopCtx = context.WithCancelCause(s.ctx)
+	}
+	c.ctx, c.stop = s.callCtx, s.stopCtx
 
 	now, limit := time.Now(), s.agent.Limits.StatementTimeout
-	running := &activity{call: c.id, sql: req.sql, since: now, deadline: now.Add(limit - c.spent), limit: limit, ctx: c.ctx, stop: c.stop}
+	running := &activity{call: c.id, sql: req.sql, since: now, timeout: timeout{now.Add(limit - c.spent), limit}, ctx: c.ctx, stop: c.stop}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.running, s.connected = running, true
@@ -116,7 +119,7 @@ func (s *Session) begin(req *request) *call {
 }
 
 // finish takes the call out of the sight of those who could stop it.
-func (s *Session) finish(stop context.CancelCauseFunc) {
+func (s *Session) finish() {
 	s.current = nil
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -124,7 +127,6 @@ func (s *Session) finish(stop context.CancelCauseFunc) {
 		_ = s.socket.SetWriteDeadline(time.Time{}) // a closed socket has no deadline to lift
 	}
 	s.running = nil
-	stop(nil)
 }
 
 // turnAway refuses an agent that may make no call now, before its text has cost a parse. A short text

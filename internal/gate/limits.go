@@ -37,21 +37,17 @@ func (l limits) Within(asked time.Duration) (done func()) {
 	if asked <= 0 || asked >= l.agent.Limits.StatementTimeout {
 		return func() {}
 	}
-	stop := l.current.stop
-	timer := time.AfterFunc(asked, func() { stop(upstream.Timeout(asked)) })
-	return func() { timer.Stop() }
+	was := l.setTimeout(timeout{time.Now().Add(asked), asked}, false)
+	return func() { l.setTimeout(was, true) }
 }
 
-func (l limits) CheckCost(estimate func() (float64, error)) error {
-	limit := l.agent.Limits.MaxCost
-	if limit == 0 {
+func (l limits) LimitsCost() bool { return l.agent.Limits.MaxCost > 0 }
+
+func (l limits) CheckCost(estimate float64) error {
+	if estimate <= l.agent.Limits.MaxCost {
 		return nil
 	}
-	cost, err := estimate()
-	if err != nil || cost <= limit {
-		return err
-	}
-	return overCost(l.agent.Policy, cost, limit)
+	return overCost(l.agent.Policy, estimate, l.agent.Limits.MaxCost)
 }
 
 // overCost is the refusal for an estimate above max_cost. Under a row filter it leaves the estimate

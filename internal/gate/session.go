@@ -44,9 +44,12 @@ type Session struct {
 	loaded     *loadedConfig
 	agent      *config.Agent
 	account    budget.Accounts
-	current    *call                      // nil between calls
-	remarks    []string                   // on the last call that ran
-	suspended  map[*upstream.Result]*call // calls whose result is still being fetched
+	// callCtx is that of the last call. Making one is dear, so it serves until a call is stopped.
+	callCtx   context.Context
+	stopCtx   context.CancelCauseFunc
+	current   *call                      // nil between calls
+	remarks   []string                   // on the last call that ran
+	suspended map[*upstream.Result]*call // calls whose result is still being fetched
 
 	// mu is never held for long, so the patrol and the operator can always look in. It guards:
 	mu        sync.Mutex
@@ -65,9 +68,7 @@ type activity struct {
 	since time.Time
 	ctx   context.Context
 	stop  context.CancelCauseFunc
-	// deadline is when limit, the statement_timeout, runs out.
-	deadline time.Time
-	limit    time.Duration
+	timeout
 	// writeDeadline is set once the socket has been given a write deadline for this call.
 	writeDeadline bool
 }

@@ -133,18 +133,8 @@ func (c *Conn) clear(run *upstream.Run, step *session.Step) (outcome session.Out
 	if step.Prepared != nil {
 		outcome, err = c.link.PrepareAgain(run, step)
 	}
-	if err == nil && step.Traits.Scans && step.CostQuery() != "" {
-		estimated := false
-		err = run.Gate.CheckCost(func() (cost float64, err error) {
-			estimated = true
-			if err = c.beforeEstimate(run, step); err == nil {
-				cost, outcome, err = c.link.Estimate(run, step)
-			}
-			return cost, err
-		})
-		if estimated && err == nil {
-			err = c.link.Align(run.Context, c.State(step, c.limits))
-		}
+	if err == nil && run.Gate.LimitsCost() && step.Traits.Scans && step.CostQuery() != "" {
+		outcome, err = c.checkCost(run, step)
 	}
 	if err == nil {
 		err = c.restore(run, step, false)
@@ -152,16 +142,26 @@ func (c *Conn) clear(run *upstream.Run, step *session.Step) (outcome session.Out
 	return outcome, err
 }
 
-// beforeEstimate readies the server for an EXPLAIN. A planner runs some subqueries, and evaluates what
+// checkCost has the gate pass the planner's estimate. A planner runs some subqueries, and evaluates what
 // the statement asks about the one before.
-func (c *Conn) beforeEstimate(run *upstream.Run, step *session.Step) error {
+func (c *Conn) checkCost(run *upstream.Run, step *session.Step) (outcome session.Outcome, err error) {
 	if err := c.link.Align(run.Context, c.link.ForEstimate(c.State(step, c.limits))); err != nil {
-		return err
+		return outcome, err
 	}
 	if err := c.link.Ask(run.Context, c.BeforeEstimate(step)); err != nil {
-		return err
+		return outcome, err
 	}
-	return c.restore(run, step, true)
+	if err := c.restore(run, step, true); err != nil {
+		return outcome, err
+	}
+	cost, outcome, err := c.link.Estimate(run, step)
+	if err == nil {
+		err = run.Gate.CheckCost(cost)
+	}
+	if err == nil {
+		err = c.link.Align(run.Context, c.State(step, c.limits))
+	}
+	return outcome, err
 }
 
 // restore has the server look as the client's last statement left it, as far as the step can tell.

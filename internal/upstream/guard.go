@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"sync"
 	"time"
 
 	"github.com/selectgate/selectgate/classify"
@@ -18,15 +19,30 @@ const (
 	shortGrace = 300 * time.Millisecond
 )
 
-// A Stopper ends the work on one connection. Its functions are called from another goroutine than
-// the one that reads the connection.
-type Stopper struct {
+// A Guard ends the work on one connection when that work's context does. Its functions are called from
+// another goroutine than the one that reads the connection, and its methods from that one.
+type Guard struct {
 	// Delay is how long the work gets to end by itself before the server is asked.
 	Delay time.Duration
 	// Cancel asks the server to stop the statement, and returns nil once the server has acted on that.
+	// If it is nil, the work only has a short time left.
 	Cancel func(context.Context) error
 	// HangUp closes the connection, which also wakes its reader.
 	HangUp func()
+
+	mu sync.Mutex
+	// A session's calls share one context until one of them is stopped, so it stays watched between them.
+	watched context.Context
+	unwatch func() bool
+	working bool
+	// stopping is nil until the present work has to stop.
+	stopping *stopping
+}
+
+type stopping struct {
+	cause    error
+	finished chan struct{}
+	fate     chan Fate
 }
 
 // A Fate is what became of a guarded connection.
@@ -58,31 +74,66 @@ func Outage(cause error) error {
 	return cause
 }
 
-// Guard stops the server's work if ctx ends before finish is called. Call finish when the server's
-// answer has been read to its end. It waits out a cancel that is under way.
-func (s Stopper) Guard(ctx context.Context) (finish func() Fate) {
-	finished := make(chan struct{})
-	fate := make(chan Fate, 1)
-	disarm := context.AfterFunc(ctx, func() { fate <- s.stop(context.Cause(ctx), finished) })
-	return func() Fate {
-		if disarm() {
-			return Usable
+// Begin starts a piece of work. End must follow, once the server's answer has been read to its end.
+func (g *Guard) Begin(ctx context.Context) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.working = true; g.watched != ctx {
+		if g.watched != nil {
+			g.unwatch()
 		}
-		close(finished)
-		return <-fate
+		g.watched, g.unwatch = ctx, context.AfterFunc(ctx, func() { g.ended(ctx) })
 	}
 }
 
-func (s Stopper) stop(cause error, finished <-chan struct{}) Fate {
+// ended may come late, when the guard has gone on to another context, or to no work.
+func (g *Guard) ended(ctx context.Context) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.watched == ctx {
+		g.watched, g.unwatch = nil, nil // so that a further Begin with it is stopped too
+		g.start(context.Cause(ctx), g.Delay)
+	}
+}
+
+// Stop ends the present work although its context goes on. The server is asked after delay.
+func (g *Guard) Stop(cause error, delay time.Duration) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.start(cause, delay)
+}
+
+func (g *Guard) start(cause error, delay time.Duration) {
+	if g.working && g.stopping == nil {
+		s := &stopping{cause, make(chan struct{}), make(chan Fate, 1)}
+		g.stopping = s
+		go func() { s.fate <- g.stop(cause, delay, s.finished) }()
+	}
+}
+
+// End waits out a cancel that is under way. It returns the first cause for which the work was being stopped, if any.
+func (g *Guard) End() (Fate, error) {
+	g.mu.Lock()
+	s := g.stopping
+	g.working, g.stopping = false, nil
+	g.mu.Unlock()
+	if s == nil {
+		return Usable, nil
+	}
+	close(s.finished)
+	return <-s.fate, s.cause
+}
+
+func (g *Guard) stop(cause error, delay time.Duration, finished <-chan struct{}) Fate {
 	grace := Grace
 	if refusal, ok := errors.AsType[*classify.Refusal](cause); ok && refusal.Rule == classify.RuleHalted || errors.Is(cause, ErrClientGone) {
 		grace = shortGrace
 	}
-	hangUp := time.AfterFunc(grace, s.HangUp)
+	hangUp := time.AfterFunc(grace, g.HangUp)
 	ctx, cancel := context.WithTimeout(context.Background(), Grace)
 	defer cancel()
 	giveUp := time.After(grace)
-	for wait := s.Delay; ; wait = cancelInterval {
+	for wait := delay; ; wait = cancelInterval {
 		select {
 		case <-finished:
 			if hangUp.Stop() {
@@ -93,11 +144,14 @@ func (s Stopper) stop(cause error, finished <-chan struct{}) Fate {
 			return Closed
 		case <-time.After(wait):
 		}
-		if err := s.Cancel(ctx); err != nil {
+		if g.Cancel == nil {
+			continue
+		}
+		if err := g.Cancel(ctx); err != nil {
 			// A cancel that failed may still be on its way, so the connection cannot be used again.
 			hangUp.Stop()
-			s.HangUp()
-			if _, network := errors.AsType[net.Error](err); network && wait == s.Delay { // at the first request
+			g.HangUp()
+			if _, network := errors.AsType[net.Error](err); network && wait == delay { // at the first request
 				return Silent
 			}
 			return Closed

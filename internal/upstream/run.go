@@ -44,9 +44,10 @@ func Unjudged(ctx context.Context, cause error, log *zap.Logger) error {
 }
 
 // A Run is one stretch of work for a call: all of it, or one fetch of a result that is read in parts.
-// It belongs to the session's goroutine, except for Context and Stop.
+// It belongs to the session's goroutine, except for Context.
 type Run struct {
-	// Context ends when the work must stop. Its cause is the error for the client.
+	// Context ends when the work must stop. Its cause is the error for the client. If it has not ended, the
+	// session's next run has it too.
 	Context context.Context
 	Stop    context.CancelCauseFunc
 	Receipt audit.Receipt
@@ -68,8 +69,9 @@ type Gate interface {
 	// Within stops the run with rule timeout unless done is called within the client's own limit.
 	// That can only bring the end nearer, and zero is none.
 	Within(asked time.Duration) (done func())
-	// CheckCost calls estimate if the agent has a max_cost, and refuses a statement that is over it.
-	CheckCost(estimate func() (float64, error)) error
+	// LimitsCost reports whether the agent has a max_cost. CheckCost must then pass each query's estimate.
+	LimitsCost() bool
+	CheckCost(estimate float64) error
 	// CheckHeld refuses to let the session hold count prepared statements, portals and cursors, whose
 	// text comes to size bytes, if that is over its limits.
 	CheckHeld(count int, size int64) error

@@ -20,7 +20,7 @@ var errHangUp = errors.New("the driver will miss this error")
 // executeHeldBack holds the answer back, so that an error can take the place of all of it.
 func (c *client) executeHeldBack(s *statement, execution proto.Execution) error {
 	held := &holdBack{to: c.out} // which sends nothing more once a write has stopped in mid-packet
-	out := proto.NewWriter(held, readBuffer)
+	out := proto.NewWriter(held)
 	out.Sequence, out.NoEOF, out.MariaDB = c.out.Sequence, c.out.NoEOF, c.out.MariaDB
 	c.answers.Writer = out
 	err := c.session.Execute(s.MySQLStatement, execution)

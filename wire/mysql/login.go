@@ -48,7 +48,7 @@ type login struct {
 
 // logIn returns nil if the client was turned away, which it has then been told.
 func logIn(g *gate.Gate, conn *wire.Conn, id uint32) *client {
-	l := login{conn: conn, out: proto.NewWriter(conn, 256), scramble: []byte(rand.Text()[:scrambleSize])}
+	l := login{conn: conn, out: proto.NewWriter(conn), scramble: []byte(rand.Text()[:scrambleSize])}
 	c, err := l.run(g, id)
 	if err != nil {
 		if failure := loginError(err); failure != nil {
@@ -116,7 +116,7 @@ func (l *login) run(g *gate.Gate, id uint32) (*client, error) {
 		c.session.Close()
 		return nil, classify.Refuse(classify.RuleTimeout, "the login took too long; connect again")
 	}
-	c.in, c.out = proto.NewReader(l.conn, readBuffer), proto.NewWriter(l.conn, writeBuffer)
+	c.in, c.out = proto.NewReader(l.conn, readBuffer), proto.NewWriter(l.conn)
 	c.out.Sequence, c.out.NoEOF, c.out.MariaDB = l.out.Sequence, hello.has(protocol.CLIENT_DEPRECATE_EOF), options.GreetedAsMariaDB
 	c.answers.Writer = c.out
 	c.acceptProof(&hello)

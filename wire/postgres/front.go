@@ -18,8 +18,7 @@ import (
 )
 
 const (
-	readBuffer  = 8 << 10
-	writeBuffer = 16 << 10
+	readBuffer = 8 << 10
 	// maxSmallMessage bounds every message before login, and afterwards those that carry no SQL or values.
 	maxSmallMessage = 10000
 )
@@ -59,7 +58,7 @@ func (f *front) serve(conn *wire.Conn) {
 		}
 		return
 	}
-	in, out := proto.NewReader(conn, readBuffer), proto.NewWriter(conn, writeBuffer)
+	in, out := proto.NewReader(conn, readBuffer), proto.NewWriter(conn)
 	answers := &answers{out: out}
 	key := newCancelKey()
 	var gated *gate.PostgresSession

@@ -1,4 +1,4 @@
-// Package socket looks at a connection without reading from it.
+// Package socket looks at a connection without reading from it, and buffers what is written to one.
 package socket
 
 import (

@@ -38,12 +38,12 @@ func (l *Link) exchange(run *upstream.Run, e exchange) (outcome session.Outcome,
 		}
 		l.rollBackBehind()
 	}
-	finish := l.stopper.Guard(run.Context)
+	l.guard.Begin(run.Context)
 	if err = l.collectFirst(ahead); err == nil {
 		outcome.End, err = e.read(sequence)
 	}
-	if fate := finish(); fate != upstream.Usable || broken(err) {
-		l.stopper.HangUp()
+	if fate, _ := l.guard.End(); fate != upstream.Usable || broken(err) {
+		l.guard.HangUp()
 		l.lose(err)
 		if run.Context.Err() != nil {
 			return session.Outcome{}, fate.Explain(context.Cause(run.Context))

@@ -30,12 +30,13 @@ type Link struct {
 	// Login is how the server began the session.
 	Login session.Login
 
-	socket  net.Conn // beneath any TLS
-	in      *proto.Reader
-	out     *proto.Writer
-	log     *zap.Logger
-	thread  thread
-	stopper upstream.Stopper
+	socket net.Conn // beneath any TLS
+	in     *proto.Reader
+	out    *proto.Writer
+	log    *zap.Logger
+	thread thread
+	// guard stops a client's statement, and ownGuard gives up on those of the gateway.
+	guard, ownGuard upstream.Guard
 	// extended is set if the link's clients expect extended metadata, and extend if the server sends none.
 	extended, extend bool
 	// resettable is set if a reset loses nothing that the server gave the session at its login.
@@ -222,9 +223,9 @@ func broken(err error) bool {
 // ctx ends, since they are quick and some tidy up after a cancel, but they then have only a short time
 // left. Any failure closes the link, and the error is for the client.
 func (l *Link) wait(ctx context.Context, work func() error) error {
-	finish := upstream.Stopper{Cancel: func(context.Context) error { return nil }, HangUp: l.hangUp}.Guard(ctx)
+	l.ownGuard.Begin(ctx)
 	err := work()
-	if finish() == upstream.Usable && err == nil {
+	if fate, _ := l.ownGuard.End(); fate == upstream.Usable && err == nil {
 		l.lastUsed = time.Now()
 		return nil
 	}

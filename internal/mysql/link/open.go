@@ -102,9 +102,10 @@ func (d *Dialer) takeOver(conn *client.Conn) *Link {
 	if _, secure := stream.(*tls.Conn); !secure {
 		stream = socket // the other wrappers are for the login alone
 	}
-	l := &Link{socket: socket, in: proto.NewReader(stream, readBuffer), out: proto.NewWriter(stream, writeBuffer), log: d.Log}
+	l := &Link{socket: socket, in: proto.NewReader(stream, readBuffer), out: proto.NewWriter(stream), log: d.Log}
 	l.Login.MariaDB = strings.Contains(conn.GetServerVersion(), "MariaDB")
-	l.stopper = upstream.Stopper{
+	l.ownGuard.HangUp = l.hangUp
+	l.guard = upstream.Guard{
 		Cancel: func(ctx context.Context) error {
 			l.killed.Store(true)
 			return d.kill(ctx, "QUERY", l.thread)

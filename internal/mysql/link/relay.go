@@ -1,8 +1,6 @@
 package link
 
 import (
-	"context"
-	"net"
 	"regexp"
 	"slices"
 	"time"
@@ -53,9 +51,7 @@ func (l *Link) relay(run *upstream.Run, step *session.Step, columns []proto.Colu
 	if over {
 		return end, err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), drainTime)
-	defer cancel()
-	finish := l.stopper.Guard(ctx)
+	l.guard.Stop(r.result.Overflow, drainTime)
 	if r.unread > 0 {
 		_, err = l.in.Skip(r.unread)
 	}
@@ -64,9 +60,6 @@ func (l *Link) relay(run *upstream.Run, step *session.Step, columns []proto.Colu
 			_, err := l.in.Skip(size)
 			return true, err
 		})
-	}
-	if finish() != upstream.Usable {
-		return end, net.ErrClosed
 	}
 	return end, err
 }
@@ -81,11 +74,11 @@ func (r *relay) each(l *Link, row func(size int) (bool, error)) (end proto.End, 
 		if size == 0 {
 			return end, true, proto.ErrMalformed
 		}
-		first, err := l.in.Peek()
+		first, err := l.in.Peek(1)
 		if err != nil {
 			return end, true, err
 		}
-		if isEnd(first, size) {
+		if isEnd(first[0], size) {
 			packet, err := l.in.Body(size)
 			if err == nil {
 				end, err = l.end(packet)
@@ -132,18 +125,21 @@ func (r *relay) read(l *Link, size int) ([]byte, error) {
 func (r *relay) refuses(size int64) bool { return r.out.Admit(r.result, size) != nil }
 
 // passLong is pass for a row of several frames, whose size is known only at its end. It holds no
-// more than the cap allows, and as a rule the first frame shows whether the row is over that.
+// more than the cap allows, and as a rule the row's start or its first frame shows whether it is over that.
 func (r *relay) passLong(l *Link) error {
+	start, err := l.in.Peek(readBuffer)
+	if err != nil {
+		return err
+	}
 	var frames [][]byte
-	var held, atLeast int64
+	held, atLeast := int64(0), r.shape.AtLeast(start)
 	for size := proto.MaxFrame; ; {
 		if atLeast = max(atLeast, held+int64(size)); r.out.Oversized(r.result, atLeast) {
 			r.unread = size
 			return nil
 		}
 		frame := make([]byte, size)
-		err := l.in.Fill(frame)
-		if err != nil {
+		if err := l.in.Fill(frame); err != nil {
 			return err
 		}
 		frames, held = append(frames, frame), held+int64(size)

@@ -16,7 +16,7 @@ func TestPacketsSurviveFramingAndLimits(t *testing.T) {
 	for _, size := range []int{0, 1, 64, 65, 5000, MaxFrame - 1, MaxFrame, MaxFrame + 1, 2 * MaxFrame} {
 		sent := bytes.Repeat([]byte("0123456"), size/7+1)[:size]
 		var stream bytes.Buffer
-		w := NewWriter(&stream, 64)
+		w := NewWriter(&stream)
 		w.Packet(sent)
 		w.Packet(sent)
 		w.Packet([]byte("next"))
@@ -73,7 +73,7 @@ func FuzzExecution(f *testing.F) {
 			return
 		}
 		var stream bytes.Buffer
-		w := NewWriter(&stream, 64)
+		w := NewWriter(&stream)
 		if w.Execute(1, logged); w.Flush() != nil {
 			t.Fatal(w.Err())
 		}

@@ -11,6 +11,8 @@ import (
 	"fmt"
 	"io"
 	"slices"
+
+	"github.com/selectgate/selectgate/internal/host/socket"
 )
 
 const (
@@ -56,14 +58,8 @@ func parseHeader(header []byte, sequence *byte) (int, error) {
 	return int(header[0]) | int(header[1])<<8 | int(header[2])<<16, nil
 }
 
-// Peek returns the next byte and leaves it unread.
-func (r *Reader) Peek() (byte, error) {
-	next, err := r.in.Peek(1)
-	if err != nil {
-		return 0, err
-	}
-	return next[0], nil
-}
+// Peek returns the next bytes, of which there may be as many as the Reader reads ahead, and leaves them unread.
+func (r *Reader) Peek(count int) ([]byte, error) { return r.in.Peek(count) }
 
 // Body reads size bytes.
 func (r *Reader) Body(size int) ([]byte, error) {
@@ -166,10 +162,9 @@ func appendFrom(into []byte, r io.Reader, size int) ([]byte, error) {
 	return into, nil
 }
 
-// A Writer buffers packets. After a write has failed it drops the rest, and Err and Flush say why.
+// A Writer buffers packets.
 type Writer struct {
-	out *bufio.Writer
-	err error
+	socket.Writer
 	// Sequence is the number of the next frame.
 	Sequence byte
 	// NoEOF is set if the peer has asked for CLIENT_DEPRECATE_EOF.
@@ -180,8 +175,8 @@ type Writer struct {
 	scratch [128]byte // for headers and short packets, which then cost no allocation
 }
 
-// NewWriter returns a Writer that holds back up to size bytes.
-func NewWriter(w io.Writer, size int) *Writer { return &Writer{out: bufio.NewWriterSize(w, size)} }
+// NewWriter returns a Writer to w.
+func NewWriter(w io.Writer) *Writer { return &Writer{Writer: socket.Writer{To: w}} }
 
 // room returns an empty buffer for the next packet, with space for size bytes.
 func (w *Writer) room(size int) []byte { return slices.Grow(w.scratch[headerSize:headerSize], size) }
@@ -191,14 +186,8 @@ func (w *Writer) Frame(body []byte) {
 	size := len(body)
 	header := append(w.scratch[:0], byte(size), byte(size>>8), byte(size>>16), w.Sequence)
 	w.Sequence++
-	_, _ = w.out.Write(header) // bufio repeats an error at the next write
-	_, w.err = w.out.Write(body)
-}
-
-// Write passes on what another Writer has framed.
-func (w *Writer) Write(frames []byte) (n int, err error) {
-	n, w.err = w.out.Write(frames)
-	return n, w.err
+	_, _ = w.Write(header) // the error sticks
+	_, _ = w.Write(body)
 }
 
 // Packet writes a packet of any size.
@@ -214,13 +203,4 @@ func (w *Writer) Command(command byte, argument string) byte {
 	w.Sequence = 0
 	w.Packet(append(append(w.room(1+len(argument)), command), argument...))
 	return w.Sequence
-}
-
-// Err returns the error of the first write that failed.
-func (w *Writer) Err() error { return w.err }
-
-// Flush sends what is buffered.
-func (w *Writer) Flush() error {
-	w.err = w.out.Flush()
-	return w.err
 }

@@ -1,7 +1,6 @@
 package link
 
 import (
-	"context"
 	"errors"
 	"regexp"
 	"strconv"
@@ -19,32 +18,27 @@ const explain = "EXPLAIN (FORMAT JSON) "
 // The first cost in a plan is the whole plan's. No name can pass for one, since JSON escapes its line breaks.
 var totalCost = regexp.MustCompile(`\n *"Total Cost": ([0-9.e+]+)`)
 
-// checkCost gives the gate the planner's estimate for a query that is about to be bound, if it wants one.
-func (l *Link) checkCost(run *upstream.Run, state session.State, r *session.Request) error {
-	if r.Plan.Plan == "" {
-		return nil
+// estimate returns the planner's cost of a query that is about to be bound.
+func (l *Link) estimate(run *upstream.Run, state session.State, r *session.Request) (float64, error) {
+	if r.Object.ByPrepare || r.Unreadable != nil {
+		return 0, classify.Refuse(classify.RuleCost, "the cost of a statement prepared in this way cannot be estimated; prepare it again")
 	}
-	return run.Gate.CheckCost(func() (float64, error) {
-		if r.Object.ByPrepare || r.Unreadable != nil {
-			return 0, classify.Refuse(classify.RuleCost, "the cost of a statement prepared in this way cannot be estimated; prepare it again")
+	query := r.Plan.CostQuery()
+	plan, err := l.firstRow(run, state.ForEstimate(),
+		&pgproto3.Parse{Query: explain + query, ParameterOIDs: r.Object.Types},
+		&pgproto3.Bind{DestinationPortal: ownPortal, ParameterFormatCodes: r.Formats, Parameters: r.Values})
+	if failure, ok := errors.AsType[*proto.Error](err); ok { // the query itself would have failed in the same way
+		failure.Position = int32(r.Plan.Position(query, max(int(failure.Position)-len(explain), 0), state.Encoding == "UTF8")) //nolint:gosec // within max_statement_bytes
+	}
+	if err != nil {
+		return 0, err
+	}
+	if found := totalCost.FindSubmatch(plan); found != nil {
+		if estimate, err := strconv.ParseFloat(string(found[1]), 64); err == nil {
+			return estimate, nil
 		}
-		query := r.Plan.CostQuery()
-		plan, err := l.firstRow(run, state.ForEstimate(),
-			&pgproto3.Parse{Query: explain + query, ParameterOIDs: r.Object.Types},
-			&pgproto3.Bind{DestinationPortal: ownPortal, ParameterFormatCodes: r.Formats, Parameters: r.Values})
-		if failure, ok := errors.AsType[*proto.Error](err); ok { // the query itself would have failed in the same way
-			failure.Position = int32(r.Plan.Position(query, max(int(failure.Position)-len(explain), 0), state.Encoding == "UTF8")) //nolint:gosec // within max_statement_bytes
-		}
-		if err != nil {
-			return 0, err
-		}
-		if found := totalCost.FindSubmatch(plan); found != nil {
-			if estimate, err := strconv.ParseFloat(string(found[1]), 64); err == nil {
-				return estimate, nil
-			}
-		}
-		return 0, classify.Refuse(classify.RuleCost, "the planner gave no estimate for this statement; send it as a plain SELECT")
-	})
+	}
+	return 0, classify.Refuse(classify.RuleCost, "the planner gave no estimate for this statement; send it as a plain SELECT")
 }
 
 // checkNoHeldCursor keeps a session from the cursors that others have left on a shared connection.
@@ -65,7 +59,7 @@ func (l *Link) firstRow(run *upstream.Run, state session.State, parse *pgproto3.
 		l.add(&pgproto3.Execute{Portal: ownPortal})
 		l.addClose('P', ownPortal)
 	}
-	read := func(context.Context) error {
+	read := func() error {
 		for {
 			kind, size, err := l.next()
 			if err == nil && kind == 'D' {

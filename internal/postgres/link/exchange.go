@@ -26,7 +26,7 @@ type exchange struct {
 	replaces string
 	// send adds the messages to the batch, and read takes the replies to them.
 	send func()
-	read func(ctx context.Context) error
+	read func() error
 	// completed is set by the exchange if the server did all that was sent, even if the client is not
 	// to have the result.
 	completed bool
@@ -35,24 +35,22 @@ type exchange struct {
 // exchange is the only way by which a client's text reaches the server. If read returns a refusal, or
 // the run is stopped, it stops the server's work and leaves the client's transaction as it found it.
 func (l *Link) exchange(run *upstream.Run, x *exchange) error {
-	ctx, stop := context.WithCancelCause(run.Context)
-	defer stop(nil)
 	own, ended := l.compose(x)
 
 	began := time.Now()
-	finish := l.stopper.Guard(ctx)
-	status, failure, broken := l.converse(own, func() error { return x.read(ctx) }, stop)
-	fate := finish()
+	l.guard.Begin(run.Context)
+	status, failure, broken := l.converse(own, x.read)
+	fate, stopped := l.guard.End()
+	stopped = cmp.Or(stopped, context.Cause(run.Context))
 
 	const queryCanceled = "57014"
 	if failure != nil && failure.Code == queryCanceled {
 		if limit := x.state.Timeout; time.Since(began) >= limit {
-			stop(upstream.Timeout(limit)) // the server's clock was the quicker
+			stopped = cmp.Or[error](stopped, upstream.Timeout(limit)) // the server's clock was the quicker
 		} else if l.cancels > 0 {
 			l.cancels--
 		}
 	}
-	stopped := context.Cause(ctx)
 	switch refused, ours := errors.AsType[*proto.Error](broken); {
 	case stopped != nil && broken != nil:
 		l.Close()
@@ -77,8 +75,8 @@ func (l *Link) exchange(run *upstream.Run, x *exchange) error {
 	}
 	x.completed = failure == nil
 	if _, refused := errors.AsType[*classify.Refusal](stopped); (refused || x.state.Held) && status == 'E' && !x.ends {
-		l.addOwn("ROLLBACK TO " + guard.sql)
-		l.addKept(releaseGuard)
+		l.addOwn("ROLLBACK TO " + savepoint.sql)
+		l.addKept(release)
 		l.insist() // failing that, the transaction is resumed or reported lost at the next call
 	}
 	if stopped == nil && failure != nil {
@@ -101,14 +99,14 @@ func (l *Link) compose(x *exchange) (own int, ended server) {
 	l.drop(x.replaces)
 	l.toKeep, l.used = state.Settings, true
 	if !x.ends {
-		l.addKept(guard)
+		l.addKept(savepoint)
 	}
 	own = l.takeOwed()
 	x.send()
 	if x.ends {
 		ended = l.addRollback()
 	} else {
-		l.addKept(releaseGuard)
+		l.addKept(release)
 		l.assign(state.Settings)
 	}
 	l.takeOwed()
@@ -118,7 +116,7 @@ func (l *Link) compose(x *exchange) (own int, ended server) {
 // converse sends the batch and reads its whole answer: the replies to the first own messages, then
 // whatever read takes, then the rest. failure is an error that the server gave to anything but those
 // first messages. If broken is set, the link is of no more use.
-func (l *Link) converse(own int, read func() error, stop context.CancelCauseFunc) (status byte, failure *proto.Error, broken error) {
+func (l *Link) converse(own int, read func() error) (status byte, failure *proto.Error, broken error) {
 	if err := l.write(); err != nil {
 		return 0, nil, err
 	}
@@ -130,7 +128,7 @@ func (l *Link) converse(own int, read func() error, stop context.CancelCauseFunc
 	_, refused := errors.AsType[*classify.Refusal](err)
 	switch {
 	case refused, errors.Is(err, upstream.ErrCancelled), errors.Is(err, upstream.ErrClientGone), errors.Is(err, errResultChanged):
-		stop(err)
+		l.guard.Stop(err, l.guard.Delay)
 		failure = nil
 	case err != nil && !failed:
 		return 0, nil, err

@@ -33,10 +33,10 @@ type Link struct {
 	// ID is the server's process id. It is zero behind a pooler, where each transaction may have another.
 	ID uint32
 
-	socket  net.Conn
-	in      *proto.Reader
-	stopper upstream.Stopper
-	log     *zap.Logger
+	socket net.Conn
+	in     *proto.Reader
+	guard  upstream.Guard
+	log    *zap.Logger
 	// reported holds the server's parameter statuses.
 	reported map[string]string
 	lastUsed time.Time
@@ -107,7 +107,7 @@ func (l *Link) Close() {
 	_ = l.socket.SetDeadline(time.Now().Add(goodbye))
 	_ = l.collect()
 	_, _ = l.socket.Write([]byte{'X', 0, 0, 0, 4})
-	l.stopper.HangUp()
+	l.guard.HangUp()
 }
 
 // lose closes the link, logs why, and returns what the client is to be told.

@@ -78,7 +78,7 @@ func open(ctx context.Context, target dsn.Target, log *zap.Logger) (*Link, error
 		return nil, err
 	}
 	l.socket, l.in, l.reported = taken.Conn, proto.NewReader(taken.Conn, readBuffer), taken.ParameterStatuses
-	l.stopper = upstream.Stopper{
+	l.guard = upstream.Guard{
 		Delay:  sharedCancelDelay,
 		HangUp: func() { _ = l.socket.Close() }, // it may be closed already
 		Cancel: func(ctx context.Context) error {
@@ -89,7 +89,7 @@ func open(ctx context.Context, target dsn.Target, log *zap.Logger) (*Link, error
 		},
 	}
 	if !l.shared() {
-		l.stopper.Delay = cancelDelay
+		l.guard.Delay = cancelDelay
 		l.prepareKept()
 	}
 	return l, nil

@@ -11,10 +11,10 @@ const ownPortal = session.OwnPrefix + "own"
 
 // The statements around every call.
 var (
-	begin        = keep("begin", "BEGIN READ ONLY")
-	rollback     = keep("rollback", "ROLLBACK")
-	guard        = keep("guard", "SAVEPOINT selectgate_call")
-	releaseGuard = keep("release", "RELEASE "+guard.sql)
+	begin     = keep("begin", "BEGIN READ ONLY")
+	rollback  = keep("rollback", "ROLLBACK")
+	savepoint = keep("guard", "SAVEPOINT selectgate_call")
+	release   = keep("release", "RELEASE "+savepoint.sql)
 )
 
 // A keptStatement is one that a link prepares once, unless it is shared.
@@ -35,7 +35,7 @@ func keep(name, sql string) *keptStatement {
 }
 
 func (l *Link) prepareKept() {
-	for _, kept := range []*keptStatement{begin, rollback, guard, releaseGuard} {
+	for _, kept := range []*keptStatement{begin, rollback, savepoint, release} {
 		l.add(&pgproto3.Parse{Name: kept.name, Query: kept.sql})
 		l.owed++
 	}

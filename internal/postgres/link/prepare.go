@@ -1,7 +1,6 @@
 package link
 
 import (
-	"context"
 	"errors"
 	"slices"
 
@@ -47,7 +46,7 @@ func (l *Link) restore(run *upstream.Run, state session.State, p session.Prepare
 		}
 		l.add(&pgproto3.Describe{ObjectType: 'S', Name: name})
 	}
-	read := func(context.Context) error {
+	read := func() error {
 		if err := l.skipOwn(replies); err != nil {
 			return err
 		}

@@ -29,6 +29,7 @@ type Results interface {
 type relay struct {
 	*session.Request
 	session.Outcome
+	ctx  context.Context
 	link *Link
 	out  Results
 	text string
@@ -43,7 +44,7 @@ type relay struct {
 
 // Run has the server carry out a request in the session's state, and hands the answer to out.
 func (l *Link) Run(run *upstream.Run, state session.State, request *session.Request, out Results) (session.Outcome, error) {
-	r := relay{Request: request, link: l, out: out, text: request.Plan.WholeText(), name: request.Statement}
+	r := relay{Request: request, ctx: run.Context, link: l, out: out, text: request.Plan.WholeText(), name: request.Statement}
 	if err := r.ready(run, state); err != nil {
 		return r.Outcome, err
 	}
@@ -111,10 +112,14 @@ func (r *relay) ready(run *upstream.Run, state session.State) error {
 			return own.Unreadable
 		}
 	}
-	if !r.Bind || r.Plan.Kind == classify.Prepare {
+	if !r.Bind || r.Plan.Kind == classify.Prepare || r.Plan.Plan == "" || !run.Gate.LimitsCost() {
 		return nil
 	}
-	return l.checkCost(run, state, r.Request)
+	cost, err := l.estimate(run, state, r.Request)
+	if err != nil {
+		return err
+	}
+	return run.Gate.CheckCost(cost)
 }
 
 // checkLexing makes sure that the server still reads text as the classifier does. Only a function
@@ -168,13 +173,13 @@ func (r *relay) send() {
 	}
 }
 
-func (r *relay) read(ctx context.Context) error {
+func (r *relay) read() error {
 	if r.asQuery() {
 		r.Bound = true
 		if err := r.readColumns(true); err != nil {
 			return err
 		}
-		return r.readRows(ctx)
+		return r.readRows()
 	}
 	if err := r.readStatement(); err != nil {
 		return err
@@ -192,7 +197,7 @@ func (r *relay) read(ctx context.Context) error {
 		}
 	}
 	if r.Execute {
-		return r.readRows(ctx)
+		return r.readRows()
 	}
 	return nil
 }
@@ -282,14 +287,14 @@ func (r *relay) readColumns(tell bool) error {
 	return nil
 }
 
-func (r *relay) readRows(ctx context.Context) error {
+func (r *relay) readRows() error {
 	for {
 		kind, size, err := r.next()
 		if err != nil {
 			return err
 		}
 		if kind == 'D' || kind == 'd' {
-			if err := r.pass(ctx, proto.Row{Kind: kind, Size: size, From: r.link.in, Framing: r.framing(size), Fetched: r.Plan.Kind == classify.Fetch}); err != nil {
+			if err := r.pass(proto.Row{Kind: kind, Size: size, From: r.link.in, Framing: r.framing(size), Fetched: r.Plan.Kind == classify.Fetch}); err != nil {
 				return err
 			}
 			continue
@@ -314,10 +319,10 @@ func (r *relay) readRows(ctx context.Context) error {
 	}
 }
 
-func (r *relay) pass(ctx context.Context, row proto.Row) error {
-	err := ctx.Err()
+func (r *relay) pass(row proto.Row) error {
+	err := r.ctx.Err()
 	if err != nil {
-		err = context.Cause(ctx)
+		err = context.Cause(r.ctx)
 	} else {
 		err = r.out.Admit(r.Result, row)
 	}

@@ -92,7 +92,7 @@ func (r *Reader) CopyBody(w *Writer, kind byte, size int) error {
 	for size > 0 {
 		piece, err := r.Body(min(size, r.in.Size()))
 		if err != nil {
-			w.fail(fmt.Errorf("a row broke off: %w", err))
+			w.Break(fmt.Errorf("a row broke off: %w", err))
 			return err
 		}
 		w.write(piece)

@@ -1,27 +1,24 @@
 package proto
 
 import (
-	"bufio"
 	"encoding/binary"
 	"io"
 
 	"github.com/jackc/pgx/v5/pgproto3"
+
+	"github.com/selectgate/selectgate/internal/host/socket"
 )
 
-// A Writer buffers messages. Its first error sticks and nothing is written after it, so callers
-// write freely and look at Err or Flush.
-type Writer struct {
-	out *bufio.Writer
-	err error
-}
+// A Writer buffers messages.
+type Writer struct{ socket.Writer }
 
-// NewWriter returns a Writer with a buffer of the given size.
-func NewWriter(w io.Writer, size int) *Writer { return &Writer{out: bufio.NewWriterSize(w, size)} }
+// NewWriter returns a Writer to w.
+func NewWriter(w io.Writer) *Writer { return &Writer{socket.Writer{To: w}} }
 
 // Send writes a message.
 func (w *Writer) Send(message pgproto3.Message) {
-	encoded, err := message.Encode(w.out.AvailableBuffer())
-	w.fail(err)
+	encoded, err := message.Encode(w.Room())
+	w.Break(err)
 	w.write(encoded)
 }
 
@@ -31,32 +28,8 @@ func (w *Writer) Message(kind byte, body []byte) {
 	w.write(body)
 }
 
-// Flush sends what is buffered.
-func (w *Writer) Flush() error {
-	if w.err == nil {
-		w.err = w.out.Flush()
-	}
-	return w.err
-}
-
-// Err returns the first error.
-func (w *Writer) Err() error { return w.err }
-
 func (w *Writer) header(kind byte, size int) {
-	if w.out.Available() < headerSize {
-		w.fail(w.Flush())
-	}
-	w.write(binary.BigEndian.AppendUint32(append(w.out.AvailableBuffer(), kind), uint32(size+4))) //nolint:gosec // sizes are under maxLength
+	w.write(binary.BigEndian.AppendUint32(append(w.Room(), kind), uint32(size+4))) //nolint:gosec // sizes are under maxLength
 }
 
-func (w *Writer) write(data []byte) {
-	if w.err == nil {
-		_, w.err = w.out.Write(data)
-	}
-}
-
-func (w *Writer) fail(err error) {
-	if w.err == nil {
-		w.err = err
-	}
-}
+func (w *Writer) write(data []byte) { _, _ = w.Write(data) } // the error sticks
