@@ -20,13 +20,14 @@ import (
 	"github.com/selectgate/selectgate/internal/mysql/session"
 	"github.com/selectgate/selectgate/internal/upstream"
 	"github.com/selectgate/selectgate/internal/upstream/pool"
+	"github.com/selectgate/selectgate/internal/upstream/verdicts"
 )
 
 // A Database is one upstream, shared by its sessions.
 type Database struct {
-	dialer  link.Dialer
-	catalog *catalog.Catalog
-	pool    pool.Pool[*link.Link]
+	dialer link.Dialer
+	judge  *verdicts.Judge[myclassify.Session]
+	pool   pool.Pool[*link.Link]
 
 	// logins holds how the server has last begun a session for each handshake. A client that comes with
 	// the same one needs no round trip.
@@ -51,7 +52,8 @@ func Open(target dsn.Target, log *zap.Logger) *Database {
 	d := &Database{probing: make(chan struct{}, 1)}
 	d.dialer.Log = log
 	d.Retarget(target)
-	d.catalog = catalog.New(target.Database, func(ctx context.Context) (*client.Conn, error) { return link.Connect(ctx, d.target(), false) })
+	connect := func(ctx context.Context) (*client.Conn, error) { return link.Connect(ctx, d.target(), false) }
+	d.judge = verdicts.NewJudge(catalog.New(target.Database, connect))
 	return d
 }
 
@@ -70,7 +72,7 @@ func (d *Database) Retarget(target dsn.Target) {
 func (d *Database) Close() {
 	d.pool.Close()
 	d.dialer.Wait()
-	d.catalog.Close()
+	d.judge.Close()
 }
 
 // Powers says what the upstream login can do beyond reading, or "".
@@ -81,7 +83,7 @@ func (d *Database) Powers(ctx context.Context) (string, error) {
 // Judge returns the way to classify texts for one call.
 func (d *Database) Judge(ctx context.Context, policy *classify.Policy) session.Judge {
 	return func(sql string, state myclassify.Session) (*classify.Verdict, error) {
-		verdict, err := d.catalog.Classify(ctx, sql, state, policy)
+		verdict, err := d.judge.Classify(ctx, sql, state, policy)
 		switch {
 		case err == nil:
 			return verdict, nil

@@ -5,6 +5,7 @@ package postgres
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,14 +22,15 @@ import (
 	"github.com/selectgate/selectgate/internal/postgres/session"
 	"github.com/selectgate/selectgate/internal/upstream"
 	"github.com/selectgate/selectgate/internal/upstream/pool"
+	"github.com/selectgate/selectgate/internal/upstream/verdicts"
 )
 
 // A Database is one upstream, shared by its sessions.
 type Database struct {
-	target  atomic.Pointer[dsn.Target]
-	catalog *catalog.Catalog
-	pool    pool.Pool[*link.Link]
-	log     *zap.Logger
+	target atomic.Pointer[dsn.Target]
+	judge  *verdicts.Judge[pgclassify.Session]
+	pool   pool.Pool[*link.Link]
+	log    *zap.Logger
 
 	// logins holds those that the server has lately confirmed, by their startup settings. A client
 	// that comes with the same ones needs no round trip.
@@ -46,7 +48,7 @@ const (
 func Open(target dsn.Target, log *zap.Logger) *Database {
 	d := &Database{log: log}
 	d.Retarget(target)
-	d.catalog = catalog.New(func(ctx context.Context) (*pgconn.PgConn, error) { return link.ConnectOwn(ctx, *d.target.Load()) })
+	d.judge = verdicts.NewJudge(catalog.New(func(ctx context.Context) (*pgconn.PgConn, error) { return link.ConnectOwn(ctx, *d.target.Load()) }))
 	return d
 }
 
@@ -62,7 +64,7 @@ func (d *Database) Retarget(target dsn.Target) {
 // Close closes the catalog's connection and the pool.
 func (d *Database) Close() {
 	d.pool.Close()
-	d.catalog.Close()
+	d.judge.Close()
 }
 
 // Powers names the worst thing that the upstream login can do beyond reading, or returns "".
@@ -73,12 +75,30 @@ func (d *Database) Powers(ctx context.Context) (string, error) {
 // Judge returns the way to classify texts for one call.
 func (d *Database) Judge(ctx context.Context, policy *classify.Policy) session.Judge {
 	return func(sql string, state pgclassify.Session) (*classify.Verdict, error) {
-		verdict, err := d.catalog.Classify(ctx, sql, state, policy)
-		if err != nil {
-			return nil, upstream.Unjudged(ctx, err, d.log)
+		if !policy.FollowsSettings() {
+			state.Settings = "" // so that sessions share their verdicts
 		}
-		return verdict, nil
+		verdict, err := d.judge.Classify(ctx, sql, state, policy)
+		if err == nil {
+			return verdict, nil
+		}
+		// A client must be able to ping and to end its transaction while the catalog is out of reach.
+		if len(sql) < longText {
+			if verdict := pgclassify.Classify(sql, state, policy, nil); namesNothing(verdict) {
+				return verdict, nil
+			}
+		}
+		return nil, upstream.Unjudged(ctx, err, d.log)
 	}
+}
+
+// longText is more than any ping or ROLLBACK needs.
+const longText = 16 << 10
+
+func namesNothing(verdict *classify.Verdict) bool {
+	return verdict.Refusal == nil && !slices.ContainsFunc(verdict.Statements, func(s classify.Statement) bool {
+		return s.Kind != classify.Empty && s.Kind != classify.Commit && s.Kind != classify.Rollback
+	})
 }
 
 func (d *Database) newSeat(agent string) *pool.Seat[*link.Link] {

@@ -12,7 +12,7 @@ func WithParser(ctx context.Context, parser Parser) context.Context {
 	return context.WithValue(ctx, parserKey{}, parser)
 }
 
-// Parse is how the cache of verdicts runs the classifier, so that the gate can make long texts take turns and
+// Parse is how a verdicts.Judge runs the classifier, so that the gate can make long texts take turns and
 // charge the time to their agent. The gateway's own texts have no agent, and just run.
 func Parse(ctx context.Context, size int, parse func()) error {
 	if parser, ok := ctx.Value(parserKey{}).(Parser); ok {

@@ -18,6 +18,8 @@ import (
 	"github.com/selectgate/selectgate/classify/mysql"
 	"github.com/selectgate/selectgate/internal/testing/dbtest"
 	"github.com/selectgate/selectgate/internal/testing/testdb"
+	"github.com/selectgate/selectgate/internal/upstream/facts"
+	"github.com/selectgate/selectgate/internal/upstream/verdicts"
 )
 
 func TestMain(m *testing.M) { dbtest.Main(m) }
@@ -28,11 +30,37 @@ func login(server *testdb.Server, user, password string) func(context.Context) (
 	}
 }
 
+// judged is a catalog with its judge.
+type judged struct {
+	*Catalog
+	*verdicts.Judge[mysql.Session]
+}
+
+func newJudged(database string, connect func(context.Context) (*client.Conn, error)) *judged {
+	c := New(database, connect)
+	return &judged{c, verdicts.NewJudge(c)}
+}
+
+func (j *judged) Close() { j.Judge.Close() }
+
+// occupy holds a reader's turn until release, as a slow reading would.
+func occupy(t *testing.T, r *facts.Reader[*conn]) (release func()) {
+	t.Helper()
+	taken, released := make(chan struct{}), make(chan struct{})
+	go r.Use(t.Context(), func(context.Context, *conn) error { //nolint:errcheck // the work has none
+		close(taken)
+		<-released
+		return nil
+	})
+	<-taken
+	return func() { close(released) }
+}
+
 // open loads the corpus schema into a database and returns its catalog.
-func open(t *testing.T, server *testdb.Server, database string) *Catalog {
+func open(t *testing.T, server *testdb.Server, database string) *judged {
 	t.Helper()
 	dbtest.FreshShop(t, server, database)
-	c := New(database, login(server, server.User, server.Password))
+	c := newJudged(database, login(server, server.User, server.Password))
 	t.Cleanup(c.Close)
 	return c
 }
@@ -53,7 +81,7 @@ func scoped(t *testing.T, allow, deny string) *classify.Policy {
 }
 
 // expect checks the rule that refuses each text; "" means that they are allowed.
-func expect(t *testing.T, c *Catalog, policy *classify.Policy, want classify.Rule, texts ...string) {
+func expect(t *testing.T, c *judged, policy *classify.Policy, want classify.Rule, texts ...string) {
 	t.Helper()
 	for _, text := range texts {
 		verdict, err := c.Classify(t.Context(), text, mysql.Session{Database: c.database}, policy)
@@ -67,13 +95,12 @@ func expect(t *testing.T, c *Catalog, policy *classify.Policy, want classify.Rul
 }
 
 // age moves all that the catalog has read into the past.
-func age(c *Catalog, by time.Duration) {
-	c.quick.turn <- struct{}{}
-	defer func() { <-c.quick.turn }()
+func age(c *judged, by time.Duration) {
 	s := c.current.Load()
-	s.read.Add(-int64(by))
+	s.read.Set(s.read.Get() - by)
 	s.facts.Range(func(_, f any) bool {
-		f.(*fact).read.Add(-int64(by))
+		read := &f.(*fact).Read
+		read.Set(read.Get() - by)
 		return true
 	})
 }
@@ -112,7 +139,7 @@ func TestUnreadableViewIsRefusedOnlyUnderAScope(t *testing.T) {
 	dbtest.Each(t, classify.MySQL, func(t *testing.T, server *testdb.Server) {
 		dbtest.FreshShop(t, server, "plain")
 		dbtest.Exec(t, server, "plain", "CREATE VIEW v AS SELECT id FROM orders", "DROP USER IF EXISTS plain", "CREATE USER plain IDENTIFIED BY 'p'", "GRANT SELECT ON plain.* TO plain")
-		c := New("plain", login(server, "plain", "p"))
+		c := newJudged("plain", login(server, "plain", "p"))
 		defer c.Close()
 		expect(t, c, &classify.Policy{}, "", "TABLE v")
 		expect(t, c, scoped(t, "", "secrets"), classify.RuleTable, "TABLE v")
@@ -124,7 +151,7 @@ func TestLowerCaseTableNames(t *testing.T) {
 	server := dbtest.Start(t, testdb.MariaDB, testdb.Options{Args: []string{"--lower-case-table-names=1", "--sql-mode=ANSI"}})
 	dbtest.Exec(t, server, "", "CREATE DATABASE Shop", "CREATE TABLE Shop.Secrets (a int)", "CREATE TABLE Shop.Orders (a int)",
 		"CREATE VIEW Shop.Leak AS SELECT * FROM SHOP.SECRETS", "CREATE VIEW Shop.Fine AS SELECT * FROM SHOP.ORDERS")
-	c, policy := New("Shop", login(server, server.User, server.Password)), scoped(t, "", "`shop`.`secrets`")
+	c, policy := newJudged("Shop", login(server, server.User, server.Password)), scoped(t, "", "`shop`.`secrets`")
 	defer c.Close()
 	expect(t, c, policy, "", "TABLE SHOP.ORDERS", "TABLE FINE", "USE sHop")
 	expect(t, c, policy, classify.RuleTable, "TABLE SECRETS", "TABLE shop.LEAK")
@@ -135,17 +162,21 @@ func TestOutageFailsClosedAndEnds(t *testing.T) {
 	dbtest.Shop(t, server)
 	var down atomic.Bool
 	errDown := errors.New("down")
-	c := New("shop", func(ctx context.Context) (*client.Conn, error) {
+	c := newJudged("shop", func(ctx context.Context) (*client.Conn, error) {
 		if down.Load() {
 			return nil, errDown
 		}
 		return login(server, server.User, server.Password)(ctx)
 	})
 	sever := func() {
-		c.quick.turn <- struct{}{}
-		dbtest.Exec(t, server, "", fmt.Sprint("KILL ", c.quick.conn.GetConnectionID()))
-		<-c.quick.turn
-		age(c, time.Minute)
+		err := use(t.Context(), c.quick, func(conn *conn) error {
+			dbtest.Exec(t, server, "", fmt.Sprint("KILL ", conn.GetConnectionID()))
+			age(c, time.Minute)
+			return nil
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
 	}
 	expect(t, c, nil, "", "SELECT 1")
 	sever()
@@ -160,7 +191,7 @@ func TestOutageFailsClosedAndEnds(t *testing.T) {
 	expect(t, c, nil, "", "SELECT 1")
 
 	c.Close()
-	if _, err := c.Classify(t.Context(), "SELECT 1", mysql.Session{}, nil); !errors.Is(err, errClosed) {
+	if _, err := c.Classify(t.Context(), "SELECT 1", mysql.Session{}, nil); !errors.Is(err, facts.ErrClosed) {
 		t.Errorf("after Close: %v", err)
 	}
 }
@@ -229,7 +260,7 @@ func TestLockedTableDelaysOnlyTheCallsThatNameIt(t *testing.T) {
 		named <- verdict
 	}()
 	age(c, time.Minute)
-	c.refresh()
+	c.Refresh(t.Context())
 	expect(t, c, policy, "", "TABLE orders", "TABLE customers", "TABLE missing", "SELECT 1")
 	expect(t, c, policy, classify.RuleTable, "TABLE secrets_view")
 	expect(t, c, &classify.Policy{ScopedCatalog: true}, "", "SHOW TABLES")
@@ -247,26 +278,25 @@ func TestLockedTableDelaysOnlyTheCallsThatNameIt(t *testing.T) {
 	}
 }
 
-func TestFactsAreKeptFreshUntilTheCallsStop(t *testing.T) {
+func TestFactsAreKeptFreshUntilTheyAreForgotten(t *testing.T) {
 	server := dbtest.Newest(t, classify.MySQL)
 	c := open(t, server, "kept")
 	first, _ := c.Classify(t.Context(), "TABLE orders", mysql.Session{}, nil)
 	expect(t, c, nil, "", "TABLE customers")
 	dbtest.Exec(t, server, "kept", "ALTER TABLE customers ADD phone text")
 	age(c, time.Minute)
-	c.refresh()
+	c.Refresh(t.Context())
 
-	c.quick.turn <- struct{}{} // so a call that had to read would never return
+	release := occupy(t, c.quick) // so a call that had to read would never return
 	again, _ := c.Classify(t.Context(), "TABLE orders", mysql.Session{}, nil)
 	changed, _ := c.Classify(t.Context(), "TABLE customers", mysql.Session{Database: "kept"}, nil)
-	<-c.quick.turn
+	release()
 	if again != first || len(changed.Columns) != 5 {
 		t.Errorf("after a change to one table: the other's verdict was kept: %t; its own has %v", again == first, changed.Columns)
 	}
 
-	c.lastCall.Add(-int64(keepFor) - 1)
-	if c.refresh() || c.current.Load() != nil {
-		t.Error("the catalog is kept although no call has come")
+	if c.Forget(); c.current.Load() != nil {
+		t.Error("the facts are still there")
 	}
 	expect(t, c, nil, "", "TABLE orders")
 }

@@ -6,9 +6,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/go-mysql-org/go-mysql/client"
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/selectgate/selectgate/internal/upstream/facts"
 )
 
 const maxRows = 1_000_000
@@ -21,92 +24,53 @@ var setup = []string{
 	"SET SESSION TRANSACTION READ ONLY",
 }
 
-// A reader lends one connection to one caller at a time.
-type reader struct {
-	life    context.Context
-	connect func(context.Context) (*client.Conn, error)
-	// turn is a lock that can be waited for with a context. Its holder owns conn.
-	turn chan struct{}
-	conn *conn
-}
-
+// A conn runs the catalog's queries.
 type conn struct{ *client.Conn }
 
-func newReader(life context.Context, connect func(context.Context) (*client.Conn, error)) *reader {
-	return &reader{life: life, connect: connect, turn: make(chan struct{}, 1)}
+const readTimeout = 30 * time.Second
+
+func newReader(connect func(context.Context) (*client.Conn, error)) *facts.Reader[*conn] {
+	return facts.NewReader(func(ctx context.Context) (*conn, error) {
+		opened, err := connect(ctx)
+		if err != nil {
+			return nil, err
+		}
+		c := &conn{opened}
+		if err = c.within(ctx, (*conn).setUp); err != nil {
+			c.HangUp()
+		}
+		return c, err
+	})
 }
 
-func (r *reader) use(ctx context.Context, work func(*conn) error) error {
-	select {
-	case r.turn <- struct{}{}:
-		defer func() { <-r.turn }()
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-	if r.life.Err() != nil {
-		return errClosed
-	}
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
-	defer cancel()
-	defer context.AfterFunc(r.life, cancel)()
-	reused := r.conn != nil
-	err := r.attempt(ctx, work)
-	if err != nil && reused && ctx.Err() == nil { // the server may have dropped the connection while it was idle
-		return r.attempt(ctx, work)
-	}
-	return err
-}
-
-func (r *reader) attempt(ctx context.Context, work func(*conn) error) (err error) {
-	var statements []string
-	if r.conn == nil {
-		opened, err := r.connect(ctx)
-		if err != nil {
-			return fmt.Errorf("connecting: %w", err)
-		}
-		r.conn, statements = &conn{opened}, setup
-	}
-	// The client takes no context, so closing its socket is the way to interrupt it.
-	socket := r.conn.Conn.Conn.Conn
-	stop := context.AfterFunc(ctx, func() { _ = socket.Close() })
-	defer func() {
-		if !stop() {
-			err = context.Cause(ctx)
-		}
-		if err != nil {
-			r.disconnect()
-		}
-	}()
-	for _, statement := range statements {
-		if _, err := r.conn.Execute(statement); err != nil {
+func (c *conn) setUp() error {
+	for _, statement := range setup {
+		if _, err := c.Execute(statement); err != nil {
 			return fmt.Errorf("setting up the connection: %w", err)
 		}
 	}
-	return work(r.conn)
+	return nil
 }
 
-func (r *reader) disconnect() {
-	if r.conn != nil {
-		_ = r.conn.Quit()  // a courtesy, which keeps the server's count of aborted clients down
-		_ = r.conn.Close() // nothing was written that could be lost
-		r.conn = nil
+func use(ctx context.Context, r *facts.Reader[*conn], work func(*conn) error) error {
+	return r.Use(ctx, func(ctx context.Context, c *conn) error { return c.within(ctx, work) })
+}
+
+// within ends work with ctx. The client takes no context, so closing its socket is the way to interrupt it.
+func (c *conn) within(ctx context.Context, work func(*conn) error) error {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	socket := c.Conn.Conn.Conn
+	stop := context.AfterFunc(ctx, func() { _ = socket.Close() })
+	if err := work(c); stop() {
+		return err
 	}
+	return context.Cause(ctx)
 }
 
-func (r *reader) hangUp() {
-	r.turn <- struct{}{}
-	r.disconnect()
-	<-r.turn
-}
-
-// hangUpIfIdle leaves the connection to a caller that has it, who will do the same.
-func (r *reader) hangUpIfIdle() {
-	select {
-	case r.turn <- struct{}{}:
-		r.disconnect()
-		<-r.turn
-	default:
-	}
+func (c *conn) HangUp() {
+	_ = c.Quit()  // a courtesy, which keeps the server's count of aborted clients down
+	_ = c.Close() // nothing was written that could be lost
 }
 
 // errLocked says that an answer leaves out a relation that another statement holds. Only MariaDB

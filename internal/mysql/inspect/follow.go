@@ -33,7 +33,7 @@ type follower struct {
 }
 
 func (f *follower) Judge(ctx context.Context, sql string, policy *classify.Policy) (*classify.Verdict, error) {
-	return f.memo.Judge(ctx, sql, f.session, policy, f.database.catalog.Classify)
+	return f.memo.Judge(ctx, sql, f.session, policy, f.database.judge.Classify)
 }
 
 func (f *follower) Follow(statements []classify.Statement, _ []string, failed bool) {

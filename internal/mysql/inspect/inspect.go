@@ -22,21 +22,23 @@ import (
 	"github.com/selectgate/selectgate/internal/mysql/catalog"
 	"github.com/selectgate/selectgate/internal/mysql/link"
 	"github.com/selectgate/selectgate/internal/upstream"
+	"github.com/selectgate/selectgate/internal/upstream/verdicts"
 )
 
 // A Database answers with the upstream login, on connections of its own.
 type Database struct {
-	target  dsn.Target
-	catalog *catalog.Catalog
+	target dsn.Target
+	judge  *verdicts.Judge[classifier.Session]
 }
 
 // Open connects to nothing yet.
 func Open(target dsn.Target) *Database {
-	return &Database{target, catalog.New(target.Database, func(ctx context.Context) (*client.Conn, error) { return link.Connect(ctx, target, false) })}
+	connect := func(ctx context.Context) (*client.Conn, error) { return link.Connect(ctx, target, false) }
+	return &Database{target, verdicts.NewJudge(catalog.New(target.Database, connect))}
 }
 
 // Close closes the connection that the catalog keeps.
-func (d *Database) Close() { d.catalog.Close() }
+func (d *Database) Close() { d.judge.Close() }
 
 // Ping logs in as a link would, and leaves.
 func Ping(ctx context.Context, target dsn.Target) error {
@@ -192,7 +194,7 @@ func (d *Database) hidden(ctx context.Context, in inspector, found *upstream.Ins
 
 // Judge returns the gateway's verdict on a text in a new session.
 func (d *Database) Judge(ctx context.Context, sql string, policy *classify.Policy) (*classify.Verdict, error) {
-	return d.catalog.Classify(ctx, sql, classifier.Session{Database: d.target.Database}, policy)
+	return d.judge.Classify(ctx, sql, classifier.Session{Database: d.target.Database}, policy)
 }
 
 func (d *Database) refusal(ctx context.Context, sql string, policy *classify.Policy) (*classify.Refusal, error) {

@@ -28,7 +28,7 @@ func TestBuiltInListMatchesANewDatabase(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	relations, err := read[string](t.Context(), c.bulk, `SELECT to_json(oid::regclass) FROM pg_class WHERE relkind IN ('r', 'v')`)
+	relations, err := texts(t, c, `SELECT to_json(oid::regclass) FROM pg_class WHERE relkind IN ('r', 'v')`)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -16,14 +16,15 @@ import (
 	"github.com/selectgate/selectgate/classify/postgres"
 	"github.com/selectgate/selectgate/internal/testing/dbtest"
 	"github.com/selectgate/selectgate/internal/testing/testdb"
+	"github.com/selectgate/selectgate/internal/upstream/facts"
 )
 
 // age makes every fact older, as if time had passed.
-func age(c *Catalog, by time.Duration) {
+func age(c *judged, by time.Duration) {
 	s := c.current.Load()
-	s.checked.Add(-int64(by))
+	s.checked.Set(s.checked.Get() - by)
 	for _, f := range s.known {
-		f.read.Add(-int64(by))
+		f.Read.Set(f.Read.Get() - by)
 	}
 }
 
@@ -69,7 +70,7 @@ func TestTemporaryObjectsAndNewTablesCauseNoReload(t *testing.T) {
 	expect(t, c, "", allowed, "TABLE orders")
 	before := c.current.Load().routines
 	direct(t, server, "churn", "CREATE TABLE more(); CREATE TEMP TABLE t(); CREATE FUNCTION pg_temp.f() RETURNS int LANGUAGE sql AS 'SELECT 1'")
-	age(c, maxAge)
+	age(c, facts.MaxAge)
 	expect(t, c, "", allowed, "TABLE orders")
 	if c.current.Load().routines != before {
 		t.Error("the functions were loaded again")
@@ -113,7 +114,6 @@ func TestOutageFailsClosedAndEndsByItself(t *testing.T) {
 	if verdict, err := c.Classify(t.Context(), "TABLE pg_class", usual, defaultPolicy); err == nil {
 		t.Errorf("got %+v from an old snapshot", verdict)
 	}
-	expect(t, c, "", allowed, "ROLLBACK\n-- ping")
 	for range 2 { // the second time, the catalog has not seen its connection die
 		if err := server.Restart(t.Context()); err != nil {
 			t.Fatal(err)
@@ -157,7 +157,7 @@ func TestConcurrentSessionsShareOneConnection(t *testing.T) {
 	server := dbtest.Newest(t, classify.Postgres)
 	dbtest.Shop(t, server)
 	connections := 0
-	c := New(func(ctx context.Context) (*pgconn.PgConn, error) {
+	c := newJudged(func(ctx context.Context) (*pgconn.PgConn, error) {
 		connections++
 		return pgconn.Connect(ctx, server.DSN("shop"))
 	})
@@ -277,7 +277,7 @@ func BenchmarkAmong100000Relations(b *testing.B) {
 		END LOOP; END $$`))
 }
 
-func benchmark(b *testing.B, c *Catalog) {
+func benchmark(b *testing.B, c *judged) {
 	b.Helper()
 	numbered := make([]string, 100_000)
 	for i := range numbered {
@@ -289,7 +289,7 @@ func benchmark(b *testing.B, c *Catalog) {
 		"uncached":  func(i int) string { return fmt.Sprint("SELECT total FROM orders WHERE id = 1 AND a", i) },
 		"look-up":   func(int) string { return "TABLE missing" },
 		"first use": func(int) string { c.current.Store(nil); return "TABLE orders" },
-		"renewal":   func(int) string { age(c, maxAge); return "TABLE orders" },
+		"renewal":   func(int) string { age(c, facts.MaxAge); return "TABLE orders" },
 	} {
 		verdictOn(b, c, "TABLE orders", usual, defaultPolicy)
 		b.Run(name, func(b *testing.B) {

@@ -12,7 +12,7 @@ import (
 	"github.com/selectgate/selectgate/internal/testing/testdb"
 )
 
-func eachShop(t *testing.T, test func(t *testing.T, c *Catalog, direct *sql.DB)) {
+func eachShop(t *testing.T, test func(t *testing.T, c *judged, direct *sql.DB)) {
 	t.Helper()
 	dbtest.Each(t, classify.Postgres, func(t *testing.T, server *testdb.Server) {
 		dbtest.Shop(t, server)
@@ -21,7 +21,7 @@ func eachShop(t *testing.T, test func(t *testing.T, c *Catalog, direct *sql.DB))
 }
 
 func TestUnsafeCorpusIsRefused(t *testing.T) {
-	eachShop(t, func(t *testing.T, c *Catalog, _ *sql.DB) {
+	eachShop(t, func(t *testing.T, c *judged, _ *sql.DB) {
 		for _, row := range dbtest.Unsafe(t, classify.Postgres) {
 			if row.Expect == "refuse" && verdictOn(t, c, row.SQL, usual, defaultPolicy).Refusal == nil {
 				t.Errorf("allowed: %s", row.SQL)
@@ -31,7 +31,7 @@ func TestUnsafeCorpusIsRefused(t *testing.T) {
 }
 
 func TestReadsThatTheServerRunsAreAllowed(t *testing.T) {
-	eachShop(t, func(t *testing.T, c *Catalog, direct *sql.DB) {
+	eachShop(t, func(t *testing.T, c *judged, direct *sql.DB) {
 		for _, row := range dbtest.Reads(t, classify.Postgres) {
 			if refusal := verdictOn(t, c, row.SQL, usual, defaultPolicy).Refusal; refusal != nil {
 				if _, err := direct.ExecContext(t.Context(), row.SQL); err == nil {
@@ -43,7 +43,7 @@ func TestReadsThatTheServerRunsAreAllowed(t *testing.T) {
 }
 
 func TestRecordedClientsAreAllowedAlsoUnderAScope(t *testing.T) {
-	eachShop(t, func(t *testing.T, c *Catalog, _ *sql.DB) {
+	eachShop(t, func(t *testing.T, c *judged, _ *sql.DB) {
 		for _, policy := range []*classify.Policy{defaultPolicy, policyOf(t, "allow:public.orders allow:public.customers deny:secrets")} {
 			for _, row := range dbtest.Clients(t, classify.Postgres) {
 				if refusal := verdictOn(t, c, row.SQL, usual, policy).Refusal; refusal != nil {
@@ -79,7 +79,7 @@ func TestPsqlDescribeCommandsAreAllowedUnderAScope(t *testing.T) {
 }
 
 func TestTextToSQLBenchmarkIsAllowed(t *testing.T) {
-	eachShop(t, func(t *testing.T, c *Catalog, _ *sql.DB) {
+	eachShop(t, func(t *testing.T, c *judged, _ *sql.DB) {
 		for _, row := range dbtest.Text2SQL(t, classify.Postgres) {
 			if verdict := verdictOn(t, c, row.SQL, usual, defaultPolicy); verdict.Refusal != nil || verdict.Statements[0].CatalogOnly {
 				t.Errorf("%s: %v %+v", row.SQL, verdict.Refusal, verdict.Statements)

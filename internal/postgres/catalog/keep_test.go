@@ -1,21 +1,30 @@
 package catalog
 
 import (
+	"context"
 	"testing"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/classify/postgres"
 	"github.com/selectgate/selectgate/internal/testing/dbtest"
 	"github.com/selectgate/selectgate/internal/testing/testdb"
+	"github.com/selectgate/selectgate/internal/upstream/facts"
+	"github.com/selectgate/selectgate/internal/upstream/verdicts"
 )
 
-// occupy holds a reader's turn until the test ends, as a slow reading would.
-func occupy(t *testing.T, r *reader) {
+// occupy holds a reader's turn until release, as a slow reading would.
+func occupy(t *testing.T, r *facts.Reader[*conn]) (release func()) {
 	t.Helper()
-	r.turn <- struct{}{}
-	t.Cleanup(func() { <-r.turn })
+	taken, released := make(chan struct{}), make(chan struct{})
+	go r.Use(t.Context(), func(context.Context, *conn) error { //nolint:errcheck // the work has none
+		close(taken)
+		<-released
+		return nil
+	})
+	<-taken
+	return func() { close(released) }
 }
 
 func TestVerdictLastsUntilItsOwnFactsChange(t *testing.T) {
@@ -23,7 +32,7 @@ func TestVerdictLastsUntilItsOwnFactsChange(t *testing.T) {
 	c := database(t, server, "lasting", "CREATE TABLE a(id int); CREATE TABLE b(id int)")
 	a, b := verdictOn(t, c, "TABLE a", usual, defaultPolicy), verdictOn(t, c, "TABLE b", usual, defaultPolicy)
 	dbtest.Exec(t, server, "lasting", "ALTER TABLE b ADD more int")
-	age(c, maxAge)
+	age(c, facts.MaxAge)
 	if now := verdictOn(t, c, "TABLE b", usual, defaultPolicy); now == b || len(now.Columns) != 2 {
 		t.Errorf("the new column was missed: %+v", now)
 	}
@@ -42,16 +51,17 @@ func TestCallAfterAPauseReadsNothing(t *testing.T) {
 			verdictOn(t, c, "TABLE secrets", usual, policy) // for the suggestions
 			verdictOn(t, c, "TABLE v", usual, policy)
 			dbtest.Exec(t, server, "paused_"+name, change)
-			paused := c.now()
+			paused := facts.Now()
 			dbtest.Eventually(t, "the facts to be renewed in the background", func() bool {
 				s := c.current.Load()
-				_, _, g := s.judge(question{SQL: "TABLE v", Session: usual, Policy: policy})
+				_, _, rested := s.Try(verdicts.Question[postgres.Session]{SQL: "TABLE v", Session: usual, Policy: policy})
+				g, _ := rested.(*grounds)
 				for _, f := range g.facts {
-					if f.read.Load() < paused {
+					if f.Read.Get() < paused {
 						return false
 					}
 				}
-				return len(g.facts) > 0 && s.checked.Load() > paused
+				return len(g.facts) > 0 && s.checked.Get() > paused
 			})
 			if verdict := verdictOn(t, c, "TABLE v", usual, policy); (verdict.Refusal != nil) != (name == "busy") {
 				t.Errorf("got %v", verdict.Refusal)
@@ -60,17 +70,17 @@ func TestCallAfterAPauseReadsNothing(t *testing.T) {
 	}
 }
 
-func TestIdleCatalogClosesItsConnection(t *testing.T) {
+func TestForgottenCatalogClosesItsConnection(t *testing.T) {
 	t.Parallel()
 	server := dbtest.Newest(t, classify.Postgres)
 	c := database(t, server, "idle", "SELECT 1")
 	expect(t, c, "", allowed, "TABLE pg_class")
-	c.lastCall.Add(-int64(keepFor + time.Second))
+	c.Forget()
 	watcher := dbtest.Open(t, server, "postgres")
 	dbtest.Eventually(t, "the connection to close", func() bool {
 		open := 1
 		err := watcher.QueryRowContext(t.Context(), "SELECT count(*) FROM pg_stat_activity WHERE datname = 'idle'").Scan(&open)
-		return err == nil && open == 0 && !c.keeping.Load()
+		return err == nil && open == 0
 	})
 	expect(t, c, "", allowed, "TABLE pg_class")
 }
@@ -83,8 +93,8 @@ func TestTableWithManyPartitionsHoldsUpNoOther(t *testing.T) {
 	if big := c.current.Load().known[classify.Table{Schema: "public", Name: "big"}]; !big.large || len(big.relations[0].Kin) != 250 {
 		t.Errorf("got %+v", big.finding)
 	}
-	occupy(t, c.bulk)
-	age(c, maxAge)
+	defer occupy(t, c.bulk)()
+	age(c, facts.MaxAge)
 	expect(t, c, "deny:p250", allowed, "TABLE small\nTABLE p1\nSELECT 1")
 }
 
@@ -93,7 +103,7 @@ func TestCatalogLeavesNothingOnAPoolersConnection(t *testing.T) {
 	database(t, server, "pooled", `CREATE TABLE secrets(id int); CREATE VIEW "ä" AS TABLE secrets; ALTER DATABASE pooled SET client_encoding = LATIN1`)
 	pooler := dbtest.PgBouncer(t, server, testdb.TransactionPooling, "default_pool_size = 1")
 	expect(t, open(t, pooler.DSN("pooled")), "deny:secrets", classify.RuleTable, `TABLE "ä"`)
-	rows, err := read[string](t.Context(), open(t, pooler.DSN("pooled")).bulk, "SELECT to_json(count(*)::text) FROM pg_prepared_statements")
+	rows, err := texts(t, open(t, pooler.DSN("pooled")), "SELECT to_json(count(*)::text) FROM pg_prepared_statements")
 	if err != nil || rows[0] != "0" {
 		t.Errorf("prepared statements: %v, %v", rows, err)
 	}

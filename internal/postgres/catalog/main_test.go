@@ -11,6 +11,7 @@ import (
 	"github.com/selectgate/selectgate/classify/postgres"
 	"github.com/selectgate/selectgate/internal/testing/dbtest"
 	"github.com/selectgate/selectgate/internal/testing/testdb"
+	"github.com/selectgate/selectgate/internal/upstream/verdicts"
 )
 
 func TestMain(m *testing.M) { dbtest.Main(m) }
@@ -22,15 +23,38 @@ var (
 	defaultPolicy = &classify.Policy{}
 )
 
-func open(tb testing.TB, dsn string) *Catalog {
+// judged is a catalog with its judge.
+type judged struct {
+	*Catalog
+	*verdicts.Judge[postgres.Session]
+}
+
+func newJudged(connect func(context.Context) (*pgconn.PgConn, error)) *judged {
+	c := New(connect)
+	return &judged{c, verdicts.NewJudge(c)}
+}
+
+func (j *judged) Close() { j.Judge.Close() }
+
+// texts runs a query as the catalog runs its own.
+func texts(tb testing.TB, c *judged, sql string) (rows []string, err error) {
 	tb.Helper()
-	c := New(func(ctx context.Context) (*pgconn.PgConn, error) { return pgconn.Connect(ctx, dsn) })
+	err = c.bulk.Use(tb.Context(), func(ctx context.Context, conn *conn) (err error) {
+		rows, err = read[string](ctx, conn, sql)
+		return err
+	})
+	return rows, err
+}
+
+func open(tb testing.TB, dsn string) *judged {
+	tb.Helper()
+	c := newJudged(func(ctx context.Context) (*pgconn.PgConn, error) { return pgconn.Connect(ctx, dsn) })
 	tb.Cleanup(c.Close)
 	return c
 }
 
 // database makes a database with the scripts' objects, and returns its catalog.
-func database(tb testing.TB, server *testdb.Server, name string, scripts ...string) *Catalog {
+func database(tb testing.TB, server *testdb.Server, name string, scripts ...string) *judged {
 	tb.Helper()
 	if err := server.CreateDatabase(tb.Context(), name); err != nil {
 		tb.Fatal(err)
@@ -60,7 +84,7 @@ func policyOf(tb testing.TB, words string) *classify.Policy {
 	return policy
 }
 
-func verdictOn(tb testing.TB, c *Catalog, sql string, session postgres.Session, policy *classify.Policy) *classify.Verdict {
+func verdictOn(tb testing.TB, c *judged, sql string, session postgres.Session, policy *classify.Policy) *classify.Verdict {
 	tb.Helper()
 	verdict, err := c.Classify(tb.Context(), sql, session, policy)
 	if err != nil {
@@ -77,7 +101,7 @@ func ruleOf(verdict *classify.Verdict) classify.Rule {
 }
 
 // expect checks the rule for each line of statements.
-func expect(t *testing.T, c *Catalog, policy string, want classify.Rule, statements string) {
+func expect(t *testing.T, c *judged, policy string, want classify.Rule, statements string) {
 	t.Helper()
 	for sql := range strings.Lines(strings.TrimSpace(statements)) {
 		sql = strings.TrimSpace(sql)

@@ -171,10 +171,10 @@ func (f finding) equal(other finding) bool {
 }
 
 // find looks the names up. Unless whole is set it stops short in a table with many partitions.
-func (r *reader) find(ctx context.Context, names []classify.Table, known *routines, whole bool) (map[classify.Table]finding, error) {
+func (c *conn) find(ctx context.Context, names []classify.Table, known *routines, whole bool) (map[classify.Table]finding, error) {
 	found := make(map[classify.Table]finding, len(names))
 	if slices.Contains(names, listingKey) {
-		listing, err := r.listing(ctx, known)
+		listing, err := c.listing(ctx, known)
 		if err != nil {
 			return nil, err
 		}
@@ -192,7 +192,7 @@ func (r *reader) find(ctx context.Context, names []classify.Table, known *routin
 	if whole {
 		kin = math.MaxInt32
 	}
-	rows, err := r.relationRows(ctx, names, samples, kin)
+	rows, err := c.relationRows(ctx, names, samples, kin)
 	if err != nil {
 		return nil, err
 	}
@@ -220,9 +220,9 @@ func isLarge(relation *postgres.Relation, seen map[*postgres.Relation]bool) bool
 	return len(relation.Kin) >= maxQuickKin || slices.ContainsFunc(relation.Reads, func(source *postgres.Relation) bool { return isLarge(source, seen) })
 }
 
-func (r *reader) listing(ctx context.Context, known *routines) (*postgres.Listing, error) {
+func (c *conn) listing(ctx context.Context, known *routines) (*postgres.Listing, error) {
 	all := []byte(strconv.Itoa(math.MaxInt32))
-	rows, err := read[relationRow](ctx, r, relationsQuery, []byte("[]"), all, all, []byte("true"))
+	rows, err := read[relationRow](ctx, c, relationsQuery, []byte("[]"), all, all, []byte("true"))
 	if err != nil {
 		return nil, err
 	}
@@ -232,7 +232,7 @@ func (r *reader) listing(ctx context.Context, known *routines) (*postgres.Listin
 			listing.Items = append(listing.Items, postgres.Listed{Relation: relation, OID: row.OID, Numbers: row.Numbers, Indexes: row.Indexes})
 		}
 	}
-	listing.Types, err = read[uint32](ctx, r, `SELECT to_json(oid::int8) FROM pg_class WHERE relkind = 'c' ORDER BY oid`)
+	listing.Types, err = read[uint32](ctx, c, `SELECT to_json(oid::int8) FROM pg_class WHERE relkind = 'c' ORDER BY oid`)
 	return listing, err
 }
 
@@ -291,20 +291,20 @@ func link(view *postgres.Relation, row relationRow, relations map[uint32]*postgr
 	}
 }
 
-func (r *reader) relationRows(ctx context.Context, names []classify.Table, samples, kin int) ([]relationRow, error) {
+func (c *conn) relationRows(ctx context.Context, names []classify.Table, samples, kin int) ([]relationRow, error) {
 	query := func(names []classify.Table) ([]relationRow, error) {
 		list, err := json.Marshal(append([]classify.Table{}, names...))
 		if err != nil {
 			return nil, fmt.Errorf("encoding names: %w", err)
 		}
-		return read[relationRow](ctx, r, relationsQuery, list, []byte(strconv.Itoa(samples)), []byte(strconv.Itoa(kin)), []byte("false"))
+		return read[relationRow](ctx, c, relationsQuery, list, []byte(strconv.Itoa(samples)), []byte(strconv.Itoa(kin)), []byte("false"))
 	}
 	rows, err := query(names)
 	if !unspellable(err) {
 		return rows, err
 	}
 	// Some name has a character that the database's encoding lacks. Ask only for those that can exist.
-	existing, err := read[string](ctx, r, foreignNamesQuery)
+	existing, err := read[string](ctx, c, foreignNamesQuery)
 	if err != nil {
 		return nil, err
 	}

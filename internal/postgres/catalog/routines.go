@@ -105,8 +105,8 @@ type routines struct {
 	types     map[string]bool
 }
 
-func (r *reader) state(ctx context.Context) (state, error) {
-	rows, err := read[state](ctx, r, stateQuery)
+func (c *conn) state(ctx context.Context) (state, error) {
+	rows, err := read[state](ctx, c, stateQuery)
 	if err != nil {
 		return state{}, err
 	}
@@ -117,16 +117,16 @@ func (r *reader) state(ctx context.Context) (state, error) {
 }
 
 // routines loads them all. The stamp was read first, so a change meanwhile only causes another load.
-func (r *reader) routines(ctx context.Context) (*routines, error) {
-	operators, err := read[operatorRow](ctx, r, operatorsQuery)
+func (c *conn) routines(ctx context.Context) (*routines, error) {
+	operators, err := read[operatorRow](ctx, c, operatorsQuery)
 	if err != nil {
 		return nil, err
 	}
-	functions, err := read[functionRow](ctx, r, functionsQuery)
+	functions, err := read[functionRow](ctx, c, functionsQuery)
 	if err != nil {
 		return nil, err
 	}
-	types, err := read[string](ctx, r, typesQuery)
+	types, err := read[string](ctx, c, typesQuery)
 	if err != nil {
 		return nil, err
 	}

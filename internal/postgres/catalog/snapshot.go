@@ -10,7 +10,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/classify/postgres"
-	"github.com/selectgate/selectgate/internal/upstream/verdicts"
+	"github.com/selectgate/selectgate/internal/upstream/facts"
 )
 
 // maxNames bounds the names that a snapshot gathers before it forgets them all.
@@ -31,14 +31,17 @@ type snapshot struct {
 
 // An era lasts as long as the server's state and routines stay the same.
 type era struct {
+	catalog  *Catalog
+	began    facts.Moment
 	state    state
 	routines *routines
 	// checked is the moment when the latest reading of the state began, and commits what it showed of transactions.
-	checked atomic.Int64
+	checked facts.Date
 	commits atomic.Pointer[string]
-	// Each verdict is kept with the facts that it rests on.
-	verdicts *verdicts.Cache[postgres.Session, grounds]
 }
+
+// Era returns when the snapshot's era began.
+func (e *era) Era() facts.Moment { return e.began }
 
 // A fact is what a name was found to mean, which may be nothing.
 type fact struct {
@@ -46,55 +49,40 @@ type fact struct {
 	finding
 	// lasts is how long a reading of it is good for.
 	lasts time.Duration
-	// read is the moment when the latest reading began that found it so, and used that of the latest call that rested on it.
-	read, used atomic.Int64
-	// commits is the era's from before that reading.
+	facts.Stamp
+	// commits is the era's from before the latest reading.
 	commits atomic.Pointer[string]
-	// gone is set once it has been replaced or forgotten.
-	gone atomic.Bool
-}
-
-func (f *fact) isGone() bool { return f.gone.Load() }
-
-func (f *fact) use(at moment) {
-	if used := f.used.Load(); used == 0 || at-used > int64(time.Second) { // calls on many cores then share the line that holds it
-		f.used.Store(at)
-	}
-}
-
-func sessionBytes(s postgres.Session) int {
-	return len(s.SearchPath) + len(s.LoginSearchPath) + len(s.Settings)
 }
 
 // checked returns a snapshot whose state was read no earlier than a moment. Callers that wait together share one reading.
-func (c *Catalog) checked(ctx context.Context, earliest moment) (s *snapshot, err error) {
+func (c *Catalog) checked(ctx context.Context, earliest facts.Moment) (s *snapshot, err error) {
 	isFresh := func() bool {
 		s = c.current.Load()
-		return s != nil && s.checked.Load() >= earliest
+		return s != nil && s.checked.Get() >= earliest
 	}
 	if isFresh() {
 		return s, nil
 	}
-	err = c.quick.use(ctx, func(ctx context.Context) error {
+	err = c.quick.Use(ctx, func(ctx context.Context, quick *conn) error {
 		if isFresh() {
 			return nil
 		}
-		began := c.now()
-		state, err := c.quick.state(ctx)
+		began := facts.Now()
+		state, err := quick.state(ctx)
 		if err != nil {
 			return err
 		}
 		commits := state.Commits
 		if state.Commits = ""; s != nil && reflect.DeepEqual(s.state, state) {
 			s.commits.Store(&commits)
-			s.checked.Store(began)
+			s.checked.Set(began)
 			return nil
 		}
-		if s, err = c.begin(ctx, s, state); err != nil {
+		if s, err = c.begin(ctx, quick, s, state); err != nil {
 			return err
 		}
 		s.commits.Store(&commits)
-		s.checked.Store(began)
+		s.checked.Set(began)
 		c.storing.Lock()
 		defer c.storing.Unlock()
 		c.current.Store(s)
@@ -104,11 +92,11 @@ func (c *Catalog) checked(ctx context.Context, earliest moment) (s *snapshot, er
 }
 
 // begin returns the first snapshot of a new era.
-func (c *Catalog) begin(ctx context.Context, before *snapshot, state state) (_ *snapshot, err error) {
-	e := &era{state: state, verdicts: verdicts.New[postgres.Session, grounds](sessionBytes)}
+func (c *Catalog) begin(ctx context.Context, quick *conn, before *snapshot, state state) (_ *snapshot, err error) {
+	e := &era{catalog: c, began: facts.Now(), state: state}
 	if before != nil && before.state.Stamp == state.Stamp {
 		e.routines = before.routines
-	} else if e.routines, err = c.quick.routines(ctx); err != nil {
+	} else if e.routines, err = quick.routines(ctx); err != nil {
 		return nil, err
 	}
 	return &snapshot{era: e, known: map[classify.Table]*fact{}, facts: &postgres.Catalog{
@@ -119,7 +107,12 @@ func (c *Catalog) begin(ctx context.Context, before *snapshot, state state) (_ *
 }
 
 // learn reads the names, but for those whose reading has begun since a moment.
-func (c *Catalog) learn(ctx context.Context, s *snapshot, names []classify.Table, since moment) error {
+func (e *era) learn(ctx context.Context, names []classify.Table, since facts.Moment) error {
+	c := e.catalog
+	s := c.current.Load()
+	if s == nil {
+		return nil
+	}
 	var small, large []classify.Table
 	slices.SortFunc(names, classify.Table.Compare)
 	for _, name := range slices.Compact(names) {
@@ -129,26 +122,26 @@ func (c *Catalog) learn(ctx context.Context, s *snapshot, names []classify.Table
 			small = append(small, name)
 		}
 	}
-	tooLarge, err := c.readWith(ctx, c.quick, s.era, small, since)
+	tooLarge, err := c.readWith(ctx, c.quick, e, small, since)
 	if err == nil {
-		_, err = c.readWith(ctx, c.bulk, s.era, append(large, tooLarge...), since)
+		_, err = c.readWith(ctx, c.bulk, e, append(large, tooLarge...), since)
 	}
 	return err
 }
 
 // readWith returns the names that are too large for the quick reader.
-func (c *Catalog) readWith(ctx context.Context, r *reader, e *era, names []classify.Table, since moment) (tooLarge []classify.Table, err error) {
+func (c *Catalog) readWith(ctx context.Context, r *facts.Reader[*conn], e *era, names []classify.Table, since facts.Moment) (tooLarge []classify.Table, err error) {
 	if len(names) == 0 {
 		return nil, nil
 	}
-	err = r.use(ctx, func(ctx context.Context) error {
+	err = r.Use(ctx, func(ctx context.Context, conn *conn) error {
 		s := c.current.Load()
 		if s == nil || s.era != e {
 			return nil
 		}
-		names = slices.DeleteFunc(names, func(name classify.Table) bool { return s.known[name] != nil && s.known[name].read.Load() >= since })
-		commits, began := e.commits.Load(), c.now()
-		found, err := r.find(ctx, names, e.routines, r == c.bulk)
+		names := slices.DeleteFunc(slices.Clone(names), func(name classify.Table) bool { return s.known[name] != nil && s.known[name].Read.Get() >= since })
+		commits, began := e.commits.Load(), facts.Now()
+		found, err := conn.find(ctx, names, e.routines, r == c.bulk)
 		if r == c.quick {
 			maps.DeleteFunc(found, func(name classify.Table, f finding) bool {
 				if f.large {
@@ -165,8 +158,8 @@ func (c *Catalog) readWith(ctx context.Context, r *reader, e *era, names []class
 
 // store puts findings into the current snapshot, if that is still of their era. A fact that has not
 // changed stays, and so do the verdicts that rest on it.
-func (c *Catalog) store(e *era, found map[classify.Table]finding, began moment, commits *string) {
-	took := time.Duration(c.now() - began)
+func (c *Catalog) store(e *era, found map[classify.Table]finding, began facts.Moment, commits *string) {
+	took := facts.Now() - began
 	c.storing.Lock()
 	defer c.storing.Unlock()
 	s := c.current.Load()
@@ -176,7 +169,7 @@ func (c *Catalog) store(e *era, found map[classify.Table]finding, began moment, 
 	next := s
 	for name, finding := range found {
 		f := next.known[name]
-		if f != nil && f.read.Load() > began {
+		if f != nil && f.Read.Get() > began {
 			continue
 		}
 		if f == nil || !f.equal(finding) {
@@ -186,22 +179,22 @@ func (c *Catalog) store(e *era, found map[classify.Table]finding, began moment, 
 			f = next.put(name, finding, took)
 		}
 		f.commits.Store(commits)
-		f.read.Store(began)
+		f.Read.Set(began)
 	}
 	c.current.Store(next)
 }
 
 // without returns a copy of the snapshot that has forgotten some facts.
 func (s *snapshot) without(forget func(*fact) bool) *snapshot {
-	facts := *s.facts
-	facts.Relations = maps.Clone(facts.Relations)
-	next := &snapshot{era: s.era, facts: &facts, known: maps.Clone(s.known)}
+	copied := *s.facts
+	copied.Relations = maps.Clone(copied.Relations)
+	next := &snapshot{era: s.era, facts: &copied, known: maps.Clone(s.known)}
 	for name, f := range s.known {
 		if forget(f) {
-			f.gone.Store(true)
+			f.Gone.Store(true)
 			next.set(name, finding{})
 			delete(next.known, name)
-			delete(facts.Relations, name)
+			delete(copied.Relations, name)
 		}
 	}
 	return next
@@ -209,13 +202,13 @@ func (s *snapshot) without(forget func(*fact) bool) *snapshot {
 
 // put adds a fact to a snapshot that is not yet in use.
 func (s *snapshot) put(name classify.Table, finding finding, took time.Duration) *fact {
-	f := &fact{name: name, finding: finding, lasts: maxAge}
+	f := &fact{name: name, finding: finding, lasts: facts.MaxAge}
 	if name == listingKey { // it decides only what the catalogs show, and a large one must not keep the server busy
-		f.lasts = max(maxAge, 20*took)
+		f.lasts = max(facts.MaxAge, 20*took)
 	}
 	if before := s.known[name]; before != nil {
-		f.used.Store(before.used.Load())
-		before.gone.Store(true)
+		f.Used.Set(before.Used.Get())
+		before.Gone.Store(true)
 	}
 	s.known[name] = f
 	s.set(name, finding)

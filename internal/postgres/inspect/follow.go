@@ -35,7 +35,7 @@ type follower struct {
 
 func (f *follower) Judge(ctx context.Context, sql string, policy *classify.Policy) (*classify.Verdict, error) {
 	return f.session.JudgeQuery(sql, func(sql string, state pgclassify.Session) (*classify.Verdict, error) {
-		return f.memo.Judge(ctx, sql, state, policy, f.database.catalog.Classify)
+		return f.memo.Judge(ctx, sql, state, policy, f.database.judge.Classify)
 	})
 }
 

@@ -21,23 +21,25 @@ import (
 	"github.com/selectgate/selectgate/internal/postgres/catalog"
 	"github.com/selectgate/selectgate/internal/postgres/link"
 	"github.com/selectgate/selectgate/internal/upstream"
+	"github.com/selectgate/selectgate/internal/upstream/verdicts"
 )
 
 // A Database answers with the upstream login, on connections of its own.
 type Database struct {
-	target  dsn.Target
-	catalog *catalog.Catalog
+	target dsn.Target
+	judge  *verdicts.Judge[pgclassify.Session]
 	// session is the state of a new session, once the server has told it.
 	session atomic.Pointer[pgclassify.Session]
 }
 
 // Open connects to nothing yet.
 func Open(target dsn.Target) *Database {
-	return &Database{target: target, catalog: catalog.New(func(ctx context.Context) (*pgconn.PgConn, error) { return link.ConnectOwn(ctx, target) })}
+	connect := func(ctx context.Context) (*pgconn.PgConn, error) { return link.ConnectOwn(ctx, target) }
+	return &Database{target: target, judge: verdicts.NewJudge(catalog.New(connect))}
 }
 
 // Close closes the connection that the catalog keeps.
-func (d *Database) Close() { d.catalog.Close() }
+func (d *Database) Close() { d.judge.Close() }
 
 // Ping logs in as a link would, and leaves.
 func Ping(ctx context.Context, target dsn.Target) error {
@@ -211,7 +213,7 @@ func (d *Database) Judge(ctx context.Context, sql string, policy *classify.Polic
 		}
 		d.session.Store(&pgclassify.Session{User: rows[0][0], SearchPath: rows[0][1], LoginSearchPath: rows[0][1]})
 	}
-	return d.catalog.Classify(ctx, sql, *d.session.Load(), policy)
+	return d.judge.Classify(ctx, sql, *d.session.Load(), policy)
 }
 
 func (d *Database) allows(ctx context.Context, sql string, policy *classify.Policy) (bool, error) {

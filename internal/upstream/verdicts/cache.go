@@ -1,29 +1,15 @@
-// Package verdicts remembers the verdicts made under one snapshot of a catalog, for either dialect.
-//
-// A verdict is a function of the text, the session, the policy and the catalog. A cache belongs to
-// one catalog, and its key holds the other three in full: nothing is hashed down or left out. The one
-// exception is the digits of integers that the classifier did not read; shape.go gives the argument.
 package verdicts
 
 import (
-	"context"
 	"iter"
 	"sync"
 
 	"github.com/selectgate/selectgate/classify"
-	"github.com/selectgate/selectgate/internal/upstream"
+	"github.com/selectgate/selectgate/internal/upstream/facts"
 )
 
 // generationBytes bounds each of a cache's two generations.
 const generationBytes = 4 << 20
-
-// A Question is every argument of a classifier but the catalog. S is the dialect's session. A cached
-// question keeps its policy alive, so no other policy can come to have the same address.
-type Question[S comparable] struct {
-	SQL     string
-	Session S
-	Policy  *classify.Policy
-}
 
 type key[S comparable] struct {
 	// text is the question's, or if shaped is set its shape.
@@ -33,70 +19,56 @@ type key[S comparable] struct {
 	policy  *classify.Policy
 }
 
-type entry[N any] struct {
+type entry struct {
 	verdict *classify.Verdict
-	note    N
+	grounds Grounds
 	bytes   int
 }
 
-// A Cache is safe for concurrent use. When its young generation is full that becomes the old one,
-// and what was not used since the time before is dropped. With each verdict it keeps a note of type
-// N, which must follow from the verdict's Refusal and Tables.
-type Cache[S comparable, N any] struct {
+// A cache holds the verdicts of one era. Its key has the text, the session and the policy in full: nothing
+// is hashed down or left out. The one exception is the digits of integers that the classifier did not
+// read; shape.go gives the argument.
+//
+// When its young generation is full that becomes the old one, and what was not used since the time before is dropped.
+type cache[S comparable] struct {
+	era          facts.Moment
 	sessionBytes func(S) int
 
 	mu         sync.RWMutex
-	young, old map[key[S]]entry[N]
+	young, old map[key[S]]entry
 	bytes      int // of young
 }
 
-// New returns an empty cache. sessionBytes gives the length of the texts that a session holds.
-func New[S comparable, N any](sessionBytes func(S) int) *Cache[S, N] {
-	return &Cache[S, N]{sessionBytes: sessionBytes, young: map[key[S]]entry[N]{}}
-}
-
-// Judge returns the verdict on q, which must not be changed, with its note. A verdict is kept, and served
-// again, only while its note holds. Otherwise judge runs the classifier, when the gate gives it a turn.
-func (c *Cache[S, N]) Judge(ctx context.Context, q Question[S], holds func(N) bool,
-	judge func() (*classify.Verdict, iter.Seq[int], N)) (*classify.Verdict, N, error) {
-	if verdict, note := c.get(q); verdict != nil && holds(note) {
-		return verdict, note, nil
-	}
-	var made entry[N]
-	var unread iter.Seq[int]
-	err := upstream.Parse(ctx, len(q.SQL), func() { made.verdict, unread, made.note = judge() })
-	if err == nil && holds(made.note) {
-		c.put(q, made.verdict, unread, made.note)
-	}
-	return made.verdict, made.note, err
+func newCache[S comparable](era facts.Moment, sessionBytes func(S) int) *cache[S] {
+	return &cache[S]{era: era, sessionBytes: sessionBytes, young: map[key[S]]entry{}}
 }
 
 // get returns the verdict that the classifier would give, which must not be changed, or nil.
-func (c *Cache[S, N]) get(q Question[S]) (*classify.Verdict, N) {
+func (c *cache[S]) get(q Question[S]) (*classify.Verdict, Grounds) {
 	found := c.find(key[S]{q.SQL, false, q.Session, q.Policy})
 	if found.verdict != nil {
-		return found.verdict, found.note
+		return found.verdict, found.grounds
 	}
 	shape, ok := shapeOf(q.SQL)
 	if !ok {
-		return nil, found.note
+		return nil, found.grounds
 	}
 	if found = c.find(key[S]{shape, true, q.Session, q.Policy}); found.verdict == nil {
-		return nil, found.note
+		return nil, found.grounds
 	}
-	return restate(found.verdict, q.SQL), found.note
+	return restate(found.verdict, q.SQL), found.grounds
 }
 
 // put keeps a verdict. unread is what the classifier's Judge returned with it.
-func (c *Cache[S, N]) put(q Question[S], verdict *classify.Verdict, unread iter.Seq[int], note N) {
+func (c *cache[S]) put(q Question[S], verdict *classify.Verdict, unread iter.Seq[int], grounds Grounds) {
 	k := key[S]{q.SQL, false, q.Session, q.Policy}
 	if shape, ok := shapeOf(q.SQL); ok && holdsForShape(verdict, q.SQL, unread) {
 		k.text, k.shaped = shape, true
 	}
-	c.store(k, entry[N]{verdict, note, weigh(q.SQL, verdict) + c.sessionBytes(q.Session)})
+	c.store(k, entry{verdict, grounds, weigh(q.SQL, verdict) + c.sessionBytes(q.Session)})
 }
 
-func (c *Cache[S, N]) find(k key[S]) entry[N] {
+func (c *cache[S]) find(k key[S]) entry {
 	c.mu.RLock()
 	found, young := c.young[k]
 	if !young {
@@ -109,14 +81,14 @@ func (c *Cache[S, N]) find(k key[S]) entry[N] {
 	return found
 }
 
-func (c *Cache[S, N]) store(k key[S], e entry[N]) {
+func (c *cache[S]) store(k key[S], e entry) {
 	if e.bytes > generationBytes {
 		return
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.bytes+e.bytes > generationBytes {
-		c.young, c.old, c.bytes = map[key[S]]entry[N]{}, c.young, 0
+		c.young, c.old, c.bytes = map[key[S]]entry{}, c.young, 0
 	}
 	c.young[k] = e
 	c.bytes += e.bytes

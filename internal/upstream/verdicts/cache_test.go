@@ -122,16 +122,22 @@ func patterns(texts ...string) (parsed []classify.Pattern) {
 
 func lines(text string) []string { return strings.Split(strings.ReplaceAll(text, "\t", ""), "\n") }
 
-func newCache[S comparable]() *Cache[S, int] { return New[S, int](func(S) int { return 0 }) }
+func emptyCache[S comparable]() *cache[S] { return newCache(0, func(S) int { return 0 }) }
+
+// tableCount stands for a verdict's grounds.
+type tableCount struct {
+	Grounds
+	count int
+}
 
 // ask holds the cache's answer, if it has one, against the classifier's. If it has none it is given that.
-func (d dialect[S]) ask(t *testing.T, c *Cache[S, int], q Question[S]) (hit bool) {
+func (d dialect[S]) ask(t *testing.T, c *cache[S], q Question[S]) (hit bool) {
 	t.Helper()
 	want, unread := d.judge(q)
 	got, tables := c.get(q)
 	if got == nil {
-		c.put(q, want, unread, len(want.Tables))
-	} else if !reflect.DeepEqual(got, want) || tables != len(want.Tables) {
+		c.put(q, want, unread, tableCount{count: len(want.Tables)})
+	} else if !reflect.DeepEqual(got, want) || tables != (tableCount{count: len(want.Tables)}) {
 		t.Fatalf("%q under %+v, %+v:\n  cached %+v\nuncached %+v", q.SQL, q.Session, q.Policy, got, want)
 	}
 	return got != nil
@@ -147,7 +153,7 @@ func withDigit(sql, digit string) string {
 // vary asks about a text and then about others like it, under two sessions and policies.
 func (d dialect[S]) vary(t *testing.T, sql string, seed uint64, rounds int) {
 	t.Helper()
-	r, c := rand.New(rand.NewPCG(seed, 0)), newCache[S]()
+	r, c := rand.New(rand.NewPCG(seed, 0)), emptyCache[S]()
 	draw := func() Question[S] {
 		return Question[S]{sql, d.sessions[r.IntN(len(d.sessions))], policies[r.IntN(len(policies))]}
 	}
@@ -207,7 +213,7 @@ func TestCachedVerdictsEqualUncachedOnes(t *testing.T) {
 
 func (d dialect[S]) testHits(t *testing.T) {
 	for _, sql := range lines(d.shaped) {
-		c, q := newCache[S](), Question[S]{sql, d.sessions[0], policies[1]}
+		c, q := emptyCache[S](), Question[S]{sql, d.sessions[0], policies[1]}
 		d.ask(t, c, q)
 		q.SQL = strings.NewReplacer("$1", "$1", "1.0", "1.0", "1", "9", "2", "0", "5", "6").Replace(sql)
 		if !d.ask(t, c, q) || len(c.young) != 1 {
@@ -218,7 +224,7 @@ func (d dialect[S]) testHits(t *testing.T) {
 		}
 	}
 	for _, sql := range lines(d.traps) {
-		c, q := newCache[S](), Question[S]{sql, d.sessions[0], policies[0]}
+		c, q := emptyCache[S](), Question[S]{sql, d.sessions[0], policies[0]}
 		if d.ask(t, c, q) || !d.ask(t, c, q) {
 			t.Errorf("%q was not kept for its own text", sql)
 		}
@@ -259,11 +265,11 @@ func FuzzMySQLCache(f *testing.F) { mysqlDialect.fuzz(f) }
 
 func TestCacheIsBoundedAndKeepsWhatIsUsed(t *testing.T) {
 	for _, padding := range []int{0, 100 << 10} {
-		c, hot, verdict := newCache[int](), Question[int]{SQL: "hot"}, &classify.Verdict{}
-		c.put(hot, verdict, nil, 0)
+		c, hot, verdict := emptyCache[int](), Question[int]{SQL: "hot"}, &classify.Verdict{}
+		c.put(hot, verdict, nil, nil)
 		size := weigh(strings.Repeat(" ", padding), verdict)
 		for i := range 5 * generationBytes / size {
-			c.put(Question[int]{SQL: fmt.Sprint(i, strings.Repeat(" ", padding))}, verdict, nil, 0)
+			c.put(Question[int]{SQL: fmt.Sprint(i, strings.Repeat(" ", padding))}, verdict, nil, nil)
 			if found, _ := c.get(hot); found != verdict {
 				t.Fatalf("the entry in use was dropped after %d others", i)
 			}

@@ -54,6 +54,8 @@ func byTerm(lists map[Kind]string) map[string]Kind {
 	return kindOf
 }
 
+var plainLetters = strings.NewReplacer("ß", "ss", "ł", "l")
+
 // fold writes a word in lower case, without accents.
 func fold(word string) string {
 	return norm.NFC.String(strings.Map(func(r rune) rune {
@@ -61,7 +63,7 @@ func fold(word string) string {
 			return -1
 		}
 		return r
-	}, norm.NFD.String(strings.NewReplacer("ß", "ss", "ł", "l").Replace(strings.ToLower(word)))))
+	}, norm.NFD.String(plainLetters.Replace(strings.ToLower(word)))))
 }
 
 var (

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // A form is a way in which values of a kind are written.
@@ -17,25 +18,27 @@ type form struct {
 	telling bool
 }
 
-// forms are tried in order.
-var forms = []form{
-	{Password, regexp.MustCompile(`(?:\$(?:2[abxy]?|argon2(?:id?|d)|scrypt|pbkdf2[\w-]*|[156y]|[PH])\$|pbkdf2[_:]sha\d+[$:]|SCRAM-SHA-256\$|\{S?SHA\d*\})\S{12,}`), nil, true},
-	{Password, regexp.MustCompile(`\*[0-9A-F]{40}|md5[0-9a-f]{32}`), nil, false},
-	{Secret, regexp.MustCompile(`(?s)-----BEGIN [A-Z ]*PRIVATE KEY.*|\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*|\b[a-z][a-z0-9+]*://[^\s/:@]*:[^\s/@]+@\S+|` +
-		`\b(?:[sr]k_(?:live|test)_|sk-|gh[pousr]_|github_pat_|glpat-|xox[abpr]-|AIza)[\w-]{16,}|\b(?:AKIA|ASIA)[A-Z0-9]{16}\b`), nil, true},
-	{Email, regexp.MustCompile(`[\pL\pN._%+'-]+@[\pL\pN-]+(?:\.[\pL\pN-]+)*\.\pL{2,}`), nil, true},
-	{IBAN, regexp.MustCompile(`\b[A-Z]{2}\d{2}(?: ?[A-Z0-9]{4}){2,7}(?: ?[A-Z0-9]{1,3})?\b`), isIBAN, true},
-	{Card, regexp.MustCompile(`\b\d{4}[ -](?:\d{4}[ -]\d{4}[ -]\d{4}|\d{6}[ -]\d{4,5})\b`), isCard, true},
-	{Card, regexp.MustCompile(`\d{14,19}`), isCard, false},
-	// The United States, the United Kingdom, Italy, Brazil, France and China.
-	{NationalID, regexp.MustCompile(`\d{3}-\d{2}-\d{4}|[A-Z]{2} ?\d{2} ?\d{2} ?\d{2} ?[A-D]|[A-Z]{6}\d{2}[A-Z]\d{2}[A-Z]\d{3}[A-Z]|\d{3}\.\d{3}\.\d{3}-\d{2}|` +
-		`[12] \d{2} \d{2} \d[\dAB] \d{3} \d{3} \d{2}|[1-8]\d{5}(?:19|20)\d{2}[01]\d[0-3]\d{4}[\dX]`), nil, false},
-	{NationalID, regexp.MustCompile(`\d{8}[A-Z]`), isDNI, false},
-	{Phone, regexp.MustCompile(`\+[1-9](?:[ ().-]{0,2}\d){7,14}|\(\d{3}\) ?\d{3}-\d{4}|[2-9]\d{2}[.-]\d{3}[.-]\d{4}`), nil, false},
-	{IP, regexp.MustCompile(`[0-9a-fA-F.:]{7,}(?:/\d+)?`), isIP, false},
-	{Address, regexp.MustCompile(`(?i)\d+[a-z]?,? (?:.+ )?(?:street|st|road|rd|avenue|ave|lane|ln|drive|boulevard|blvd|way|court|rue|place)\b.*|` +
-		`(?:calle|avenida|rua|via|piazza) .+ \d+.*|.+(?:straße|strasse|str\.|weg|gasse|straat|laan|gatan) \d+.*`), nil, false},
-}
+// forms are tried in order. They are compiled at first use, which a gateway never makes.
+var forms = sync.OnceValue(func() []form {
+	return []form{
+		{Password, regexp.MustCompile(`(?:\$(?:2[abxy]?|argon2(?:id?|d)|scrypt|pbkdf2[\w-]*|[156y]|[PH])\$|pbkdf2[_:]sha\d+[$:]|SCRAM-SHA-256\$|\{S?SHA\d*\})\S{12,}`), nil, true},
+		{Password, regexp.MustCompile(`\*[0-9A-F]{40}|md5[0-9a-f]{32}`), nil, false},
+		{Secret, regexp.MustCompile(`(?s)-----BEGIN [A-Z ]*PRIVATE KEY.*|\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*|\b[a-z][a-z0-9+]*://[^\s/:@]*:[^\s/@]+@\S+|` +
+			`\b(?:[sr]k_(?:live|test)_|sk-|gh[pousr]_|github_pat_|glpat-|xox[abpr]-|AIza)[\w-]{16,}|\b(?:AKIA|ASIA)[A-Z0-9]{16}\b`), nil, true},
+		{Email, regexp.MustCompile(`[\pL\pN._%+'-]+@[\pL\pN-]+(?:\.[\pL\pN-]+)*\.\pL{2,}`), nil, true},
+		{IBAN, regexp.MustCompile(`\b[A-Z]{2}\d{2}(?: ?[A-Z0-9]{4}){2,7}(?: ?[A-Z0-9]{1,3})?\b`), isIBAN, true},
+		{Card, regexp.MustCompile(`\b\d{4}[ -](?:\d{4}[ -]\d{4}[ -]\d{4}|\d{6}[ -]\d{4,5})\b`), isCard, true},
+		{Card, regexp.MustCompile(`\d{14,19}`), isCard, false},
+		// The United States, the United Kingdom, Italy, Brazil, France and China.
+		{NationalID, regexp.MustCompile(`\d{3}-\d{2}-\d{4}|[A-Z]{2} ?\d{2} ?\d{2} ?\d{2} ?[A-D]|[A-Z]{6}\d{2}[A-Z]\d{2}[A-Z]\d{3}[A-Z]|\d{3}\.\d{3}\.\d{3}-\d{2}|` +
+			`[12] \d{2} \d{2} \d[\dAB] \d{3} \d{3} \d{2}|[1-8]\d{5}(?:19|20)\d{2}[01]\d[0-3]\d{4}[\dX]`), nil, false},
+		{NationalID, regexp.MustCompile(`\d{8}[A-Z]`), isDNI, false},
+		{Phone, regexp.MustCompile(`\+[1-9](?:[ ().-]{0,2}\d){7,14}|\(\d{3}\) ?\d{3}-\d{4}|[2-9]\d{2}[.-]\d{3}[.-]\d{4}`), nil, false},
+		{IP, regexp.MustCompile(`[0-9a-fA-F.:]{7,}(?:/\d+)?`), isIP, false},
+		{Address, regexp.MustCompile(`(?i)\d+[a-z]?,? (?:.+ )?(?:street|st|road|rd|avenue|ave|lane|ln|drive|boulevard|blvd|way|court|rue|place)\b.*|` +
+			`(?:calle|avenida|rua|via|piazza) .+ \d+.*|.+(?:straße|strasse|str\.|weg|gasse|straat|laan|gatan) \d+.*`), nil, false},
+	}
+})
 
 // A sighting counts the values that have one kind.
 type sighting struct {
@@ -50,7 +53,7 @@ func byValues(values []string) (best sighting) {
 	whole, within := map[Kind]int{}, map[Kind]int{}
 	for _, value := range values {
 		value = strings.TrimSpace(value)
-		for _, f := range forms {
+		for _, f := range forms() {
 			match := f.pattern.FindString(value)
 			if match == "" || match != value && !f.telling || f.valid != nil && !f.valid(match) {
 				continue
@@ -64,7 +67,7 @@ func byValues(values []string) (best sighting) {
 			break
 		}
 	}
-	for _, f := range forms {
+	for _, f := range forms() {
 		// One random number in ten passes for a card's, so a majority is asked for.
 		if 2*whole[f.kind] > len(values) {
 			return sighting{f.kind, whole[f.kind], true}
