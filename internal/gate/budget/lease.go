@@ -49,6 +49,8 @@ type lease struct {
 	// slotRoom is how many of the max_running slots this gateway could have had then.
 	slotRoom int64
 
+	// seen is set once the store has been read. Until then, a claim in this gateway's name is from before its start.
+	seen       bool
 	posted     claim
 	postedText string // empty if what the store has is not known
 }
@@ -162,8 +164,8 @@ func (a *Account) see(claims fleet.Claims, storeNow time.Time) (change fleet.Cha
 	ls, now := a.lease, a.advance()
 	change = fleet.Change{Account: ls.name, Lost: fleet.Claims{}}
 	for id, text := range claims {
-		known := ls.peers[id]
-		if id == a.ledger.store.Self().ID || known != nil && known.text == text {
+		known, own := ls.peers[id], id == a.ledger.store.Self().ID
+		if own && ls.seen || known != nil && known.text == text {
 			continue
 		}
 		p := &peer{text: text}
@@ -175,10 +177,14 @@ func (a *Account) see(claims fleet.Claims, storeNow time.Time) (change fleet.Cha
 		}
 		p.at = now - max(storeNow.Sub(p.At), 0)
 		p.windows = &a.ledger.restore(p.savedAccount, -p.at).windows
-		ls.peers[id] = p
+		if own {
+			a.recall(p.windows, now)
+		} else {
+			ls.peers[id] = p
+		}
 	}
 
-	ls.othersHold = amounts{}
+	ls.seen, ls.othersHold = true, amounts{}
 	for id, p := range ls.peers {
 		if now-p.at > time.Hour {
 			delete(ls.peers, id)
@@ -206,6 +212,16 @@ func (a *Account) see(claims fleet.Claims, storeNow time.Time) (change fleet.Cha
 		a.windows[m].elsewhere = ls.othersHold[m]
 	}
 	return change, nil
+}
+
+// recall takes on what this gateway posted before a crash, where that is more than its disk has kept.
+func (a *Account) recall(posted *[meterCount]window, now time.Duration) {
+	for m := range posted {
+		if posted[m].advance(now); posted[m].total > a.windows[m].total {
+			w := &a.windows[m]
+			w.slices, w.total, w.unsaved = posted[m].slices, posted[m].total, posted[m].total
+		}
+	}
 }
 
 // plan works out the share to aim for, and at once gives up whatever is beyond it.

@@ -137,6 +137,7 @@ func TestWhatAKilledGatewayHeldExpiresAndWhatItSpentDoesNot(t *testing.T) {
 		status := a.do(admin.Status, "").Status
 		return len(status.Gateways) == 1 && len(status.Problems) == 0
 	})
+	must(t, os.RemoveAll(filepath.Join(doomed.StateDir, "budgets.json"))) // as if the kill had come before any save
 	doomed.spawn()
 	wantError(t, doomed.visit("agent", "agent-password"), rowsSpent)
 }
