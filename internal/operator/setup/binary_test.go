@@ -17,12 +17,15 @@ import (
 	"github.com/selectgate/selectgate/internal/testing/dbtest"
 )
 
-// The tests of this package run the real program.
-var binary string
+// The tests of this package run the real program: the build that this variable names, or else a new one.
+var binary = os.Getenv("SELECTGATE_TEST_PROGRAM")
 
 func TestMain(m *testing.M) { os.Exit(buildAndRun(m)) }
 
 func buildAndRun(m *testing.M) int {
+	if binary != "" {
+		return dbtest.Run(m)
+	}
 	dir, err := os.MkdirTemp("", "selectgate-binary-")
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
