@@ -13,10 +13,11 @@ import (
 
 // A block is one SELECT.
 type block struct {
-	outer   *block
-	sources []*source
-	aliases map[string]bool // of its select list, in lower case
-	clause  clause          // the one that is being walked
+	outer      *block
+	sources    []*source
+	aliases    map[string]bool // of its select list, in lower case
+	clause     clause          // the one that is being walked
+	joinsRight bool            // it has a RIGHT JOIN
 }
 
 type clause uint8
@@ -31,6 +32,7 @@ const (
 type source struct {
 	// Reference is zero for a derived table or a CTE.
 	classify.Reference
+	block   *block
 	alias   string // or else the table's name as it was written
 	aliased bool
 	// doubtful is set if some servers take the name for a CTE.
@@ -77,6 +79,7 @@ func (w *walker) enter(node any) (*block, clause) {
 			current.sources, w.alias = append(current.sources, &source{alias: w.alias}), ""
 		}
 	case *ast.Join:
+		current.joinsRight = current.joinsRight || node.Tp == ast.RightJoin
 		if node.NaturalJoin {
 			w.uses = append(w.uses, use{block: current})
 		}
@@ -120,7 +123,7 @@ func (w *walker) noteUse(schema, table, name ast.CIStr) {
 
 // addSource notes a name in a FROM clause. reference is zero if that is a CTE.
 func (w *walker) addSource(name string, reference classify.Reference, doubtful bool) {
-	s := &source{Reference: reference, alias: name, aliased: w.alias != "", doubtful: doubtful}
+	s := &source{Reference: reference, block: w.block, alias: name, aliased: w.alias != "", doubtful: doubtful}
 	if s.aliased {
 		s.alias, w.alias = w.alias, ""
 	}

@@ -12,12 +12,18 @@ import (
 // a hidden row are repeated inside it: comparisons of an open column with constants of its own kind,
 // which neither fail nor warn.
 //
-// They are taken from the WHERE clause alone. Each is false for NULL, and stays in force outside the
-// fence, so it is right on either side of an outer join.
+// Each is false for NULL, and stays in force outside the fence, so one from the WHERE clause is right on
+// either side of an outer join. joins.go adds those that follow from a join.
+
+// A sourceColumn is a column of one item of a FROM clause.
+type sourceColumn struct {
+	source *source
+	column *Column
+}
 
 // A comparison is such a condition.
 type comparison struct {
-	column *Column
+	sourceColumn
 	// rest is all but the column. It comes first if flipped is set.
 	rest    tokens
 	flipped bool
@@ -33,19 +39,19 @@ func (w *walker) narrow(s *source, ts tokens) (inside []classify.Edit) {
 	if w.narrowed++; w.narrowed > maxNarrowed {
 		return nil
 	}
-	uses := map[int]*use{}
-	for i, u := range w.uses {
-		if u.source == s && u.clause == plainClause && !s.cover.Columns[u.column].Hidden() {
-			uses[u.at] = &w.uses[i]
-		}
-	}
+	where, on := conjuncts(whereClause(ts)), joinConditions(s, ts)
+	equal := w.equated(s, slices.Concat(where, on))
 	var constants, params []comparison
-	for _, condition := range conjuncts(whereClause(ts)) {
-		switch c, ok := w.comparison(condition, uses); {
+	for i, condition := range slices.Concat(where, on) {
+		inWhere := i < len(where)
+		switch c, ok := w.comparison(condition); {
 		case !ok || len(w.unwrapping.over(condition)) > 0:
-		case c.isParam():
+		case c.source == s && !c.isParam():
+			constants = append(constants, c)
+		case c.source == s && inWhere:
 			params = append(params, c)
-		default:
+		case inWhere && c.carriesTo(equal[c.sourceColumn]):
+			c.column = equal[c.sourceColumn]
 			constants = append(constants, c)
 		}
 	}
@@ -118,22 +124,45 @@ func conjuncts(ts tokens) (all []tokens) {
 
 var orderings = setOf("= < <= > >=")
 
-// comparison reads a condition as a comparison of one of the uses with constants.
-func (w *walker) comparison(ts tokens, uses map[int]*use) (c comparison, ok bool) {
+// openColumn returns the column that ts names, if that is certain and the column is not hidden.
+func (w *walker) openColumn(ts tokens) (c sourceColumn, ok bool) {
+	if w.open == nil {
+		w.open = map[int]sourceColumn{}
+		for _, u := range w.uses {
+			if s := u.source; s != nil && u.at != 0 && u.clause != lateClause && !s.cover.masks(u.column) {
+				w.open[u.at] = sourceColumn{s, &s.entry.Columns[u.column]}
+			}
+		}
+	}
+	if _, rest := cutColumn(ts); len(rest) == 0 {
+		c, ok = w.open[ts.at(len(ts)-1).Start]
+	}
+	return c, ok
+}
+
+// cutColumn splits ts after the name that it starts with.
+func cutColumn(ts tokens) (name, rest tokens) {
 	length := 1
 	for ts.at(length).Key == "." {
 		length += 2
 	}
+	length = min(length, len(ts))
+	return ts[:length], ts[length:]
+}
+
+// comparison reads a condition as a comparison of an open column with constants.
+func (w *walker) comparison(ts tokens) (c comparison, ok bool) {
 	var operands []tokens
-	u := uses[ts.at(length-1).Start]
-	if c.rest = ts[min(length, len(ts)):]; u == nil && len(ts) > 2 && isColumn(ts[2:]) && orderings[ts[1].Key] {
-		u, c.rest, c.flipped, operands = uses[ts[len(ts)-1].Start], ts[:2], true, []tokens{ts[:1]}
+	name, rest := cutColumn(ts)
+	c.rest = rest
+	if c.sourceColumn, ok = w.openColumn(name); !ok && len(ts) > 2 && orderings[ts[1].Key] {
+		c.sourceColumn, ok = w.openColumn(ts[2:])
+		c.rest, c.flipped, operands = ts[:2], true, []tokens{ts[:1]}
 	}
-	if u == nil || u.at == 0 {
+	if !ok {
 		return c, false
 	}
-	c.column = &u.source.entry.Columns[u.column]
-	switch rest := c.rest; {
+	switch {
 	case c.flipped:
 	case len(rest) == 2 && rest[0].Key == "=" && rest[1].Kind == lex.Param:
 		return c, strings.HasSuffix(c.column.baseType(), "int") && c.column.kind() == numberValue

@@ -71,6 +71,35 @@ func TestProtectedTablesBecomeDerivedOnes(t *testing.T) {
 	}
 }
 
+func TestConstantsFollowAJoinOnlyWhereNoAnswerChanges(t *testing.T) {
+	catalog, policy := guarded(t, "tenant = 1")
+	for from, inside := range map[string]string{
+		"shops s JOIN orders o ON o.id = s.id WHERE s.id = 7":                     " AND `id` = 7",
+		"orders o, shops s WHERE s.id IN (7, 8) AND s.id = o.tenant":              " AND `tenant` IN (7, 8)",
+		"shops s LEFT JOIN orders o ON s.id = o.id AND o.tenant > 2 WHERE 7=s.id": " AND 7= `id` AND `tenant` > 2",
+		"orders o JOIN shops s ON o.note = s.country WHERE s.country = 'x'":       " AND `note` = 'x'",
+
+		"shops s JOIN orders o ON o.id = s.id AND LEFT(o.note, 1) OR 1 WHERE s.id = 7":          "",
+		"shops s JOIN orders o LEFT JOIN shops x ON o.id = s.id AND o.id = 3 WHERE s.id = 7":    "",
+		"shops x RIGHT JOIN shops s NATURAL JOIN orders o ON o.tenant = s.id WHERE s.id = 7":    "",
+		"shops s LEFT JOIN orders o ON o.id = s.id LEFT JOIN shops x ON s.id = 7":               "",
+		"orders o JOIN shops s ON o.id = s.id + 1 WHERE s.id = 7":                               "",
+		"orders o JOIN shops s ON o.id = s.country WHERE s.country = '7x'":                      "",
+		"orders o JOIN shops s ON o.note = s.id WHERE s.id = 7":                                 "",
+		"orders o JOIN shops s ON o.id = s.id AND o.id = ? WHERE s.id = ?":                      "",
+		"orders o JOIN customers c ON o.note = c.email WHERE c.email = 'x'":                     "",
+		"orders o JOIN shops s ON 1 BETWEEN 0 AND o.id = s.id WHERE s.id = 7":                   "",
+		"shops s JOIN orders o ON o.id = s.id WHERE s.id = 7 OR s.country IS NULL AND s.id = 7": "",
+	} {
+		text := "SELECT 1 FROM " + from
+		if verdict := Classify(text, shop, policy, catalog); verdict.Refusal != nil {
+			t.Errorf("%s: %v", from, verdict.Refusal)
+		} else if sent := verdict.Statements[0].Text(text); !strings.Contains(sent, "(tenant = 1)"+inside+fence) {
+			t.Errorf("%s is sent as %s", from, sent)
+		}
+	}
+}
+
 func TestEveryPlaceOfAnExpressionIsProtected(t *testing.T) {
 	catalog, policy := guarded(t, "tenant = 1")
 	for _, place := range places {

@@ -125,9 +125,7 @@ func (r relations) denied(table classify.Table) func(column string) bool {
 		}
 		// It is an expression, or a column that the login cannot see. MySQL lists the keys on such a one.
 		return protection != nil && slices.ContainsFunc(protection.Columns, func(t scope.Treatment) bool { return t.Denied }) ||
-			slices.ContainsFunc(r.policy.DenyColumns, func(d classify.DeniedColumn) bool {
-				return d.Pattern.Matches(classify.Column{Table: relation.Table, Name: column})
-			})
+			scope.DeniesColumn(r.policy, classify.Column{Table: relation.Table, Name: column})
 	}
 }
 

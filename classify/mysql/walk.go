@@ -87,6 +87,8 @@ type walker struct {
 	aliased  []int        // where the items of select lists that have an alias start in the copy
 	searched map[int]bool // see copier
 	narrowed int
+	// open has the columns that are not hidden, by the offsets of their uses. It is made at the first need.
+	open map[int]sourceColumn
 }
 
 // token returns the client's token for a name in the tree. There is none for a keyword that the parser took for a name.
