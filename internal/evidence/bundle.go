@@ -147,10 +147,11 @@ func WriteBundle(ctx context.Context, out io.Writer, snapshot *logfile.Snapshot,
 // openOlder reads a checkpoint that the latest is to extend.
 func openOlder(keys *logfile.Keyring, signed string, latest logfile.Checkpoint) (logfile.Checkpoint, error) {
 	older, err := keys.Open(signed)
-	if err != nil {
+	// The size comes first, since a newer checkpoint may be signed by a key that these do not lead to yet.
+	if size := logfile.ClaimedSize(signed); size > latest.Size {
+		return older, fmt.Errorf("the checkpoint given covers %d records and this one only %d: it is the newer, or the log was cut short", size, latest.Size)
+	} else if err != nil {
 		return older, fmt.Errorf("the checkpoint given does not match the key: %w", err)
-	} else if older.Size > latest.Size {
-		return older, fmt.Errorf("the checkpoint given covers %d records and this one only %d: it is the newer, or the log was cut short", older.Size, latest.Size)
 	}
 	return older, nil
 }

@@ -114,6 +114,18 @@ func TestBundleProvesThatTheLogExtendsAnyOlderCheckpoint(t *testing.T) {
 	})
 }
 
+func TestACheckpointFromAfterABundleAndARotationIsCalledNewer(t *testing.T) {
+	dir := threeFiles(t)
+	trust, bundle := keyOf(must(logfile.Snap(dir))), must(provingBundle(t, dir, Filter{}, ""))
+	log := open(t, dir, audit.Options{})
+	check(t, log.RotateKey("ann"))
+	check(t, log.Close())
+	trust.Checkpoint = must(logfile.Snap(dir)).Checkpoint
+	if _, err := VerifyBundle(t.Context(), bytes.NewReader(bundle), trust); err == nil || !strings.Contains(err.Error(), "it is the newer") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestBundleOfAHistoryThatWasSignedAgainFails(t *testing.T) {
 	dir := threeFiles(t)
 	rewritten, cutShort := copyOf(t, dir), copyOf(t, dir)

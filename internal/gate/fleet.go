@@ -215,17 +215,16 @@ func (m *membership) reconsider() {
 	}
 }
 
-// leave gives back what the gate holds, and saves what it has learnt. Its sessions have ended.
-func (m *membership) leave() error {
+// leave gives back what the gate holds. Its sessions have ended.
+func (m *membership) leave() {
 	if m == nil {
-		return nil
+		return
 	}
 	m.stop()
 	if m.store.InStep() {
 		_ = m.gate.ledger.Share(true) // failing that, the leases expire
 	}
 	m.store.Close()
-	return m.gate.Upkeep()
 }
 
 // Adrift reports whether the gate refuses every call because it is out of step with its fleet.

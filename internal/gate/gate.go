@@ -135,7 +135,8 @@ func (g *Gate) Close() error {
 	for _, db := range g.inForce.Load().databases {
 		db.Close()
 	}
-	return errors.Join(g.fleet.leave(), g.halts.save(), g.logins.Sweep(), g.ledger.Close())
+	g.fleet.leave()
+	return errors.Join(g.Upkeep(), g.ledger.Close())
 }
 
 var errShuttingDown = classify.Refuse(classify.RuleHalted, "the gateway is shutting down; connect again in a few seconds")

@@ -37,6 +37,11 @@ func Protect(policy *classify.Policy, relation *Relation) *Protection {
 	return protection
 }
 
+// DeniesColumn reports whether an entry of columns.deny matches the column. Unlike [Protect] it needs no catalog.
+func DeniesColumn(policy *classify.Policy, column classify.Column) bool {
+	return slices.ContainsFunc(policy.DenyColumns, func(d classify.DeniedColumn) bool { return d.Pattern.Matches(column) })
+}
+
 // lineage returns the tables whose entries apply to the relation.
 func (r *Relation) lineage() []classify.Table { return append([]classify.Table{r.Table}, r.Parents...) }
 

@@ -89,8 +89,13 @@ func (k *Keyring) Before(size int64) (handovers []string) {
 
 // Open checks a checkpoint against the key of its time, and reads it.
 func (k *Keyring) Open(signed string) (Checkpoint, error) {
+	return OpenCheckpoint(signed, k.verifiers[k.inForce(ClaimedSize(signed))])
+}
+
+// ClaimedSize returns how many records a checkpoint says that it covers, before its signature is checked.
+func ClaimedSize(signed string) int64 {
 	size, _ := strconv.ParseInt(noteLine(signed, 1, ""), 10, 64) // OpenCheckpoint refuses any that is not a number
-	return OpenCheckpoint(signed, k.verifiers[k.inForce(size)])
+	return size
 }
 
 // Trusts reports whether a checkpoint that Open has returned is signed by the trusted key or a later

@@ -52,11 +52,11 @@ func (d *Database) Columns(ctx context.Context, tables []classify.Table) (map[cl
 	})
 }
 
-// Indexed returns the columns of every index in the configured database.
+// Indexed returns the columns of every index that the login can see, outside the server's own databases.
 func (d *Database) Indexed(ctx context.Context) (indexed []upstream.IndexedColumn, err error) {
 	err = d.inspect(ctx, func(in inspector) error {
 		rows, err := in.rows("SELECT table_schema, table_name, column_name, index_name FROM information_schema.statistics " +
-			"WHERE column_name IS NOT NULL AND table_schema = " + literal(d.target.Database) + " ORDER BY 2, 3, 4")
+			"WHERE column_name IS NOT NULL AND table_schema NOT IN ('mysql', 'sys', 'performance_schema') ORDER BY 1, 2, 3, 4")
 		indexed = upstream.IndexedColumns(rows)
 		return err
 	})

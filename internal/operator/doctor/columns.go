@@ -7,6 +7,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config"
+	"github.com/selectgate/selectgate/internal/config/scope"
 	"github.com/selectgate/selectgate/internal/operator/policy"
 )
 
@@ -42,7 +43,7 @@ func checkHints(ctx context.Context, checker *policy.Checker, agent *config.Agen
 			finding.Details = append(finding.Details, fmt.Sprintf("the indexes of database %q could not be read: %v", database, err))
 		}
 		for _, c := range indexed {
-			if slices.ContainsFunc(agent.Policy.DenyColumns, func(d classify.DeniedColumn) bool { return d.Pattern.Matches(c.Column) }) ||
+			if scope.DeniesColumn(agent.Policy, c.Column) ||
 				slices.ContainsFunc(agent.Policy.Masks, func(m classify.Mask) bool { return m.Pattern.Matches(c.Column) }) {
 				finding.Details = append(finding.Details, fmt.Sprintf("the index %s can put rows in the order of %s", c.Index, c.Column))
 			}

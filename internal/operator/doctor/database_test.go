@@ -320,5 +320,11 @@ func TestIndexesOnHiddenColumnsAndAllowedFunctionsAreNamed(t *testing.T) {
 		if got := strings.Join(finding.Details, "\n"); !regexp.MustCompile(`^.* by_mail .*staff.mail\n.* by_pay .*staff.pay\n.* sleep .*$`).MatchString(got) {
 			t.Errorf("the details are:\n%s", got)
 		}
+		if server.Engine.Dialect() == classify.MySQL { // where one DSN reaches many databases
+			create(t, server, "hinting_far", "CREATE TABLE cards (pin int, KEY by_pin (pin))")
+			if finding := hints("columns: {deny: [hinting_far.cards.pin]}"); len(finding.Details) != 1 || !strings.Contains(finding.Details[0], "by_pin") {
+				t.Errorf("with an index in another database: %+v", finding)
+			}
+		}
 	})
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/config"
+	"github.com/selectgate/selectgate/internal/config/scope"
 	"github.com/selectgate/selectgate/internal/evidence"
 	"github.com/selectgate/selectgate/internal/operator/policy/personal"
 )
@@ -123,8 +124,7 @@ func (l *learner) begin(ctx context.Context) error {
 					continue
 				}
 				column := classify.Column{Table: listing.Table, Name: listed.Name}
-				denied := slices.ContainsFunc(l.present.DenyColumns, func(d classify.DeniedColumn) bool { return d.Pattern.Matches(column) })
-				if pattern, err := classify.ParseColumnPattern(columnPattern(column)); err == nil && !denied {
+				if pattern, err := classify.ParseColumnPattern(columnPattern(column)); err == nil && !scope.DeniesColumn(l.present, column) {
 					l.restrictions = append(l.restrictions, restriction{table: tableAt{db, listing.Table}, column: pattern, reason: guess.Reason})
 				}
 			}
