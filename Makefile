@@ -34,11 +34,11 @@ test-pooled:
 	SELECTGATE_TEST_ROUTE=pgbouncer SELECTGATE_TEST_ENGINES=pg15,pg18 go test -count 1 $(POOLED)
 	SELECTGATE_TEST_ROUTE=pool go test -count 1 $(POOLED)
 
-# The corpora, the protocols and the drivers on PostgreSQL 14 and MySQL 8.0. psql 14 cannot check a certificate for an IP address.
+# The tests on PostgreSQL 14 and MySQL 8.0. psql 14 cannot check a certificate for an IP address.
 test-older:
 	@scripts/install-servers older
 	@scripts/install-clients --missing
-	SELECTGATE_TEST_ENGINES=pg14,mysql80 go test -p 4 -timeout 30m -count 1 -skip '/pg14/psql' $(TESTFLAGS) ./conformance/... ./wire/...
+	SELECTGATE_TEST_ENGINES=pg14,mysql80 go test -p 4 -timeout 30m -count 1 -skip '/pg14/psql' $(TESTFLAGS) ./...
 
 # BENCHFLAGS is added to the benchmark's flags, as in: make bench BENCHFLAGS='-only Point -soak 1m'
 bench: build

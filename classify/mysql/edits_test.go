@@ -95,6 +95,9 @@ func TestVersionCommentsCountAsOnTheServer(t *testing.T) {
 		for _, mark := range []string{"!", "M!", "m!"} {
 			for _, version := range []string{"", "32302", "50699", "50700", "80000", "99999", "100000", "080000", "999999", fmt.Sprint(own), fmt.Sprint(own + 1)} {
 				text := "SELECT 1 /*" + mark + version + " + 1 */ + 4"
+				if server.Engine == testdb.MySQL80 && d.try(text) != 0 { // before 8.0.34 a sixth digit is part of the content
+					continue
+				}
 				sent := Classify(text, Session{}, nil, catalog).Statements[0].Text(text)
 				if got, want := d.column(sent)[0], d.column(text)[0]; got != want || strings.Contains(sent, "/*") {
 					t.Errorf("%s gives %s, but is sent as %s, which gives %s", text, want, sent, got)
@@ -139,7 +142,7 @@ func TestNamesInCodePagesAreReadAsTheServerReadsThem(t *testing.T) {
 func TestEveryBuiltInOfTheServerIsAccountedFor(t *testing.T) {
 	leftOut := setOf(`IS_FREE_LOCK IS_USED_LOCK MASTER_GTID_WAIT MASTER_POS_WAIT BINLOG_GTID_POS UUID_SHORT DES_DECRYPT DES_ENCRYPT
 		WSREP_LAST_WRITTEN_GTID WSREP_LAST_SEEN_GTID WSREP_SYNC_WAIT_UPTO_GTID STATEMENT_DIGEST STATEMENT_DIGEST_TEXT ROLES_GRAPHML
-		PS_CURRENT_THREAD_ID PS_THREAD_ID SOURCE_POS_WAIT WAIT_FOR_EXECUTED_GTID_SET`)
+		PS_CURRENT_THREAD_ID PS_THREAD_ID SOURCE_POS_WAIT WAIT_FOR_EXECUTED_GTID_SET WAIT_UNTIL_SQL_THREAD_AFTER_GTIDS`)
 	dbtest.Each(t, classify.MySQL, func(t *testing.T, server *testdb.Server) {
 		d := lab(t, server)
 		listing := "SELECT name FROM mysql.help_topic"

@@ -26,7 +26,7 @@ var refusedBuiltIns = map[string]string{
 var diagnosticFunctions = setOf("FOUND_ROWS ROW_COUNT")
 
 // printedFunctions are MySQL's inner names for syntax, which show in the definitions of views.
-var printedFunctions = setOf("ROLLUP_GROUP_ITEM ROLLUP_SUM_SWITCHER TIME_ZONE")
+var printedFunctions = setOf("CAST_AS_YEAR ROLLUP_GROUP_ITEM ROLLUP_SUM_SWITCHER TIME_ZONE")
 
 func isBuiltIn(name string) bool { return commonFunctions[name] || vendorFunctions[name] }
 

@@ -124,8 +124,8 @@ var tested = map[upstream.Product]struct {
 	oldest, newest []int
 	words          string
 }{
-	upstream.PostgreSQL: {[]int{15, 0}, []int{18, 999}, "15 to 18"},
-	upstream.MySQL:      {[]int{8, 4}, []int{9, 999}, "8.4 to 9"},
+	upstream.PostgreSQL: {[]int{14, 0}, []int{18, 999}, "14 to 18"},
+	upstream.MySQL:      {[]int{8, 0}, []int{9, 999}, "8.0 to 9"},
 	upstream.MariaDB:    {[]int{10, 11}, []int{10, 11}, "10.11"},
 }
 

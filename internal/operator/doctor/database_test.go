@@ -72,7 +72,15 @@ func create(t *testing.T, server *testdb.Server, database string, scripts ...str
 	if err := server.CreateDatabase(t.Context(), database); err != nil {
 		t.Fatal(err)
 	}
+	if server.Engine == testdb.Postgres14 { // which lets everyone, as doctor would rightly say
+		dbtest.Exec(t, server, database, "REVOKE CREATE ON SCHEMA public FROM PUBLIC")
+	}
 	dbtest.Exec(t, server, database, scripts...)
+}
+
+// onlyGlobalTimeout reports whether the server has no timeout for one login.
+func onlyGlobalTimeout(server *testdb.Server) bool {
+	return server.Engine.Dialect() == classify.MySQL && server.Engine != testdb.MariaDB
 }
 
 func as(server *testdb.Server, database, user string) string {
@@ -179,6 +187,9 @@ func TestEachPowerIsFoundAndItsFixTakesItAway(t *testing.T) {
 				rows = append(slices.Clone(rows), powerRow{"everyone", "GRANT DELETE ON powers.t TO PUBLIC", []string{"write"}, "like everyone", false})
 			}
 		}
+		if server.Engine == testdb.Postgres14 { // which has no privileges on parameters
+			rows = slices.DeleteFunc(slices.Clone(rows), func(row powerRow) bool { return row.name == "alter system" })
+		}
 		create(t, server, "elsewhere", table)
 		create(t, server, "powers", table)
 		for i, row := range rows {
@@ -222,7 +233,7 @@ func TestOnlyTheServersOwnTimeoutCounts(t *testing.T) {
 		}
 		report := examine(t, url)
 		finding := find(t, report, "database/db/timeout")
-		if global := server.Engine == testdb.MySQL8 || server.Engine == testdb.MySQL9; finding.Severity != doctor.Warning || global != strings.Contains(finding.Fix, "global") {
+		if finding.Severity != doctor.Warning || onlyGlobalTimeout(server) != strings.Contains(finding.Fix, "global") {
 			t.Fatalf("%+v", finding)
 		}
 		if strings.Contains(finding.Fix, "init_connect") {

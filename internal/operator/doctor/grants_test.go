@@ -80,7 +80,7 @@ func TestGrantsOpenExactlyTheScope(t *testing.T) {
 		create(t, server, "scoped", append(tables, function, "CREATE VIEW order_view AS SELECT * FROM orders", "CREATE VIEW secret_view AS SELECT * FROM secrets")...)
 		policy := []string{fmt.Sprintf("tables: {allow: ['%s.*', typo], deny: [secrets]}", schema), "functions: {allow: [net]}"}
 		script := follow(t, server, "scoped", server.DSN("scoped"), "", policy...)
-		global := server.Engine == testdb.MySQL8 || server.Engine == testdb.MySQL9
+		global := onlyGlobalTimeout(server)
 		if script.Login != "selectgate_wren" || !strings.Contains(script.SQL, `"typo" matches no table`) || global != strings.Contains(script.SQL, "only a global one") {
 			t.Errorf("%+v", script)
 		}

@@ -67,7 +67,7 @@ func TestTLSAndVersionAreJudged(t *testing.T) {
 		tls, version Severity
 	}{
 		{"db.example", "verify-full", true, 15, OK, OK},
-		{"db.example", "require", true, 14, Warning, Warning},
+		{"db.example", "require", true, 13, Warning, Warning},
 		{"db.example", "prefer", false, 19, Problem, Note},
 		{"localhost", "disable", false, 18, OK, OK},
 	} {

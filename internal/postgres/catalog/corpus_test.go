@@ -43,10 +43,15 @@ func TestReadsThatTheServerRunsAreAllowed(t *testing.T) {
 }
 
 func TestRecordedClientsAreAllowedAlsoUnderAScope(t *testing.T) {
-	eachShop(t, func(t *testing.T, c *judged, _ *sql.DB) {
+	eachShop(t, func(t *testing.T, c *judged, direct *sql.DB) {
+		// A client that was recorded on a later server can name a catalog that this one lacks.
+		namesLaterCatalog := func(text string) bool {
+			_, err := direct.ExecContext(t.Context(), text)
+			return err != nil && regexp.MustCompile(`relation "pg_catalog\.\w+" does not exist`).MatchString(err.Error())
+		}
 		for _, policy := range []*classify.Policy{defaultPolicy, policyOf(t, "allow:public.orders allow:public.customers deny:secrets")} {
 			for _, row := range dbtest.Clients(t, classify.Postgres) {
-				if refusal := verdictOn(t, c, row.SQL, usual, policy).Refusal; refusal != nil {
+				if refusal := verdictOn(t, c, row.SQL, usual, policy).Refusal; refusal != nil && !namesLaterCatalog(row.SQL) {
 					t.Errorf("%s: %s: %v", row.Client, row.SQL, refusal)
 				}
 			}
