@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	readBuffer = 32 << 10
+	readBuffer = 16 << 10
 	// maxKeptBatch keeps one large statement from pinning its buffer for the rest of the link's life.
 	maxKeptBatch = 8 << 10
 	// maxReply bounds a message that is not a row. The largest is the description of 1,664 columns.
