@@ -48,7 +48,6 @@ func (g *Gate) MySQLVersion(ctx context.Context) string {
 // was opened with; errors are returned, for that to write.
 type MySQLSession struct {
 	*Session
-	db   *mysql.Database
 	conn *mysql.Conn
 	out  *mysqlResults
 }
@@ -58,13 +57,13 @@ func (h *Handshake) OpenMySQL(ctx context.Context, proved bool, options MySQLOpt
 	s := new(MySQLSession)
 	var err error
 	s.Session, err = h.open(ctx, proved, func(ctx context.Context, opening *Session) (connection, error) {
-		var ok bool
-		if s.db, ok = opening.database.(*mysql.Database); !ok {
+		db, ok := opening.database.(*mysql.Database)
+		if !ok {
 			return nil, upstream.Unreachable
 		}
 		options.ID, options.Alias = opening.id, opening.actor.Database
 		var err error
-		s.conn, err = s.db.Connect(ctx, opening.Agent(), options, serverTimeouts(&opening.agent.Limits))
+		s.conn, err = db.Connect(ctx, opening.Agent(), options, serverTimeouts(&opening.agent.Limits))
 		return s.conn, err
 	})
 	if err != nil {
@@ -99,7 +98,7 @@ func (s *MySQLSession) noted(err error) error {
 func (s *MySQLSession) text(sql string, params []audit.Param, run func(*upstream.Run) error) error {
 	req := request{sql: sql, params: params, size: int64(len(sql)), run: run,
 		classify: func(ctx context.Context, policy *classify.Policy) (*classify.Verdict, error) {
-			return s.conn.JudgeQuery(sql, s.db.Judge(ctx, policy))
+			return s.conn.JudgeQuery(sql, s.conn.Judge(ctx, policy))
 		}}
 	for _, param := range params {
 		req.size += int64(len(param.Text))
@@ -175,7 +174,7 @@ func (s *MySQLSession) prepared(statement *MySQLStatement, req *request, values 
 	req.sql = statement.SQL()
 	req.size += int64(len(req.sql))
 	req.classify = func(ctx context.Context, policy *classify.Policy) (*classify.Verdict, error) {
-		verdict, err := s.conn.JudgeStatement(statement, s.db.Judge(ctx, policy))
+		verdict, err := s.conn.JudgeStatement(statement, s.conn.Judge(ctx, policy))
 		if err == nil && len(values) > 0 {
 			verdict = bindArguments(verdict, values, req.params)
 		}

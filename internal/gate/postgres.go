@@ -19,7 +19,6 @@ func openPostgres(target dsn.Target, log *zap.Logger) database { return postgres
 // front that it was opened with; errors are returned, for that to write.
 type PostgresSession struct {
 	*Session
-	db   *postgres.Database
 	conn *postgres.Conn
 	out  *postgresResults
 }
@@ -39,12 +38,12 @@ func (h *Handshake) OpenPostgres(ctx context.Context, proved bool, startup []pro
 				settings = append(settings, setting)
 			}
 		}
-		var ok bool
-		if s.db, ok = opening.database.(*postgres.Database); !ok {
+		db, ok := opening.database.(*postgres.Database)
+		if !ok {
 			return nil, upstream.Unreachable
 		}
 		var err error
-		s.conn, err = s.db.Connect(ctx, opening.Agent(), settings, serverTimeouts(&opening.agent.Limits))
+		s.conn, err = db.Connect(ctx, opening.Agent(), settings, serverTimeouts(&opening.agent.Limits))
 		return s.conn, err
 	})
 	if err != nil {
@@ -59,7 +58,7 @@ func (s *PostgresSession) Query(sql string) error {
 	return s.call(&request{
 		sql: sql, size: int64(len(sql)),
 		classify: func(ctx context.Context, policy *classify.Policy) (*classify.Verdict, error) {
-			return s.conn.JudgeQuery(sql, s.db.Judge(ctx, policy))
+			return s.conn.JudgeQuery(sql, s.conn.Judge(ctx, policy))
 		},
 		run: func(run *upstream.Run) error { return s.conn.RunQuery(run, sql, s.out) },
 	})
@@ -78,7 +77,7 @@ func (s *PostgresSession) Step(messages *proto.Step) error {
 		sql: step.SQL(), params: step.Params(), size: int64(len(step.SQL())),
 		prepare: !messages.Bind && !messages.Execute, fetches: step.Fetches(),
 		classify: func(ctx context.Context, policy *classify.Policy) (*classify.Verdict, error) {
-			return s.conn.JudgeStep(step, policy, s.db.Judge(ctx, policy))
+			return s.conn.JudgeStep(step, policy, s.conn.Judge(ctx, policy))
 		},
 		run: func(run *upstream.Run) error { return s.conn.RunStep(run, step, s.out) },
 	}

@@ -7,16 +7,19 @@ import (
 	"sync/atomic"
 	"time"
 
+	myclassify "github.com/selectgate/selectgate/classify/mysql"
 	"github.com/selectgate/selectgate/internal/mysql/link"
 	"github.com/selectgate/selectgate/internal/mysql/session"
 	"github.com/selectgate/selectgate/internal/upstream"
 	"github.com/selectgate/selectgate/internal/upstream/pool"
+	"github.com/selectgate/selectgate/internal/upstream/verdicts"
 )
 
 // A Conn is a session with its seat at the pool. Only LinkID may be called at the same time as another method.
 type Conn struct {
 	*session.Session
 	database  *Database
+	asker     verdicts.Asker[myclassify.Session]
 	handshake session.Handshake
 	// limits are the latest that the gate has given.
 	limits upstream.Timeouts
@@ -42,7 +45,7 @@ func (d *Database) Connect(ctx context.Context, agent string, options session.Op
 	if err != nil {
 		return nil, err
 	}
-	c.Session = session.New(options, login)
+	c.Session, c.asker = session.New(options, login), d.hosts.NewAsker()
 	return c, nil
 }
 
@@ -120,7 +123,7 @@ func (c *Conn) align(run *upstream.Run, step *session.Step) (err error) {
 		}
 		c.linkID.Store(c.link.ID())
 		if err = c.link.Align(run.Context, c.State(step, c.limits)); err == nil {
-			return nil
+			return c.confirmVerdicts(run.Context)
 		}
 		if !c.link.Closed() {
 			return c.Refused(err)

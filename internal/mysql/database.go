@@ -11,14 +11,12 @@ import (
 	"github.com/go-mysql-org/go-mysql/client"
 	"go.uber.org/zap"
 
-	"github.com/selectgate/selectgate/classify"
 	myclassify "github.com/selectgate/selectgate/classify/mysql"
 	"github.com/selectgate/selectgate/internal/config/dsn"
 	"github.com/selectgate/selectgate/internal/mysql/catalog"
 	"github.com/selectgate/selectgate/internal/mysql/inspect"
 	"github.com/selectgate/selectgate/internal/mysql/link"
 	"github.com/selectgate/selectgate/internal/mysql/session"
-	"github.com/selectgate/selectgate/internal/upstream"
 	"github.com/selectgate/selectgate/internal/upstream/pool"
 	"github.com/selectgate/selectgate/internal/upstream/verdicts"
 )
@@ -26,7 +24,7 @@ import (
 // A Database is one upstream, shared by its sessions.
 type Database struct {
 	dialer link.Dialer
-	judge  *verdicts.Judge[myclassify.Session]
+	hosts  *verdicts.Hosts[myclassify.Session]
 	pool   pool.Pool[*link.Link]
 
 	// logins holds how the server has last begun a session for each handshake. A client that comes with
@@ -52,8 +50,9 @@ func Open(target dsn.Target, log *zap.Logger) *Database {
 	d := &Database{probing: make(chan struct{}, 1)}
 	d.dialer.Log = log
 	d.Retarget(target)
-	connect := func(ctx context.Context) (*client.Conn, error) { return link.Connect(ctx, d.target(), false) }
-	d.judge = verdicts.NewJudge(catalog.New(target.Database, connect))
+	d.hosts = verdicts.NewHosts(&d.dialer.Target, func(host func() dsn.Target) verdicts.Catalog[myclassify.Session] {
+		return catalog.New(target.Database, func(ctx context.Context) (*client.Conn, error) { return link.Connect(ctx, host(), false) })
+	}, inspect.Ping)
 	return d
 }
 
@@ -68,31 +67,16 @@ func (d *Database) Retarget(target dsn.Target) {
 	d.logins = map[session.Handshake]login{}
 }
 
-// Close closes the catalog's connection and the pool.
+// Close closes the catalogs' connections and the pool.
 func (d *Database) Close() {
 	d.pool.Close()
 	d.dialer.Wait()
-	d.judge.Close()
+	d.hosts.Close()
 }
 
 // Powers says what the upstream login can do beyond reading, or "".
 func (d *Database) Powers(ctx context.Context) (string, error) {
 	return inspect.Powers(ctx, d.target())
-}
-
-// Judge returns the way to classify texts for one call.
-func (d *Database) Judge(ctx context.Context, policy *classify.Policy) session.Judge {
-	return func(sql string, state myclassify.Session) (*classify.Verdict, error) {
-		verdict, err := d.judge.Classify(ctx, sql, state, policy)
-		switch {
-		case err == nil:
-			return verdict, nil
-		case link.IsFull(err):
-			return nil, d.dialer.Explain(ctx, err)
-		default:
-			return nil, upstream.Unjudged(ctx, err, d.dialer.Log)
-		}
-	}
 }
 
 func (d *Database) openLink(ctx context.Context, handshake session.Handshake) (*link.Link, error) {

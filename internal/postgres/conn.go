@@ -8,17 +8,20 @@ import (
 	"time"
 
 	"github.com/selectgate/selectgate/classify"
+	pgclassify "github.com/selectgate/selectgate/classify/postgres"
 	"github.com/selectgate/selectgate/internal/postgres/link"
 	"github.com/selectgate/selectgate/internal/postgres/proto"
 	"github.com/selectgate/selectgate/internal/postgres/session"
 	"github.com/selectgate/selectgate/internal/upstream"
 	"github.com/selectgate/selectgate/internal/upstream/pool"
+	"github.com/selectgate/selectgate/internal/upstream/verdicts"
 )
 
 // A Conn is a session with its seat at the pool. Only LinkID may be called at the same time as another method.
 type Conn struct {
 	*session.Session
 	database *Database
+	asker    verdicts.Asker[pgclassify.Session]
 	seat     *pool.Seat[*link.Link]
 	// link is nil unless the seat holds one. That is while a call runs, and for as long as the session cannot lend it.
 	link   *link.Link
@@ -44,7 +47,7 @@ func (d *Database) Connect(ctx context.Context, agent string, startup []classify
 		}
 		d.keepLogin(key, login)
 	}
-	c.Session = session.New(login)
+	c.Session, c.asker = session.New(login), d.hosts.NewAsker()
 	return c, nil
 }
 

@@ -5,7 +5,6 @@ package postgres
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,14 +12,12 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"go.uber.org/zap"
 
-	"github.com/selectgate/selectgate/classify"
 	pgclassify "github.com/selectgate/selectgate/classify/postgres"
 	"github.com/selectgate/selectgate/internal/config/dsn"
 	"github.com/selectgate/selectgate/internal/postgres/catalog"
 	"github.com/selectgate/selectgate/internal/postgres/inspect"
 	"github.com/selectgate/selectgate/internal/postgres/link"
 	"github.com/selectgate/selectgate/internal/postgres/session"
-	"github.com/selectgate/selectgate/internal/upstream"
 	"github.com/selectgate/selectgate/internal/upstream/pool"
 	"github.com/selectgate/selectgate/internal/upstream/verdicts"
 )
@@ -28,7 +25,7 @@ import (
 // A Database is one upstream, shared by its sessions.
 type Database struct {
 	target atomic.Pointer[dsn.Target]
-	judge  *verdicts.Judge[pgclassify.Session]
+	hosts  *verdicts.Hosts[pgclassify.Session]
 	pool   pool.Pool[*link.Link]
 	log    *zap.Logger
 
@@ -48,7 +45,9 @@ const (
 func Open(target dsn.Target, log *zap.Logger) *Database {
 	d := &Database{log: log}
 	d.Retarget(target)
-	d.judge = verdicts.NewJudge(catalog.New(func(ctx context.Context) (*pgconn.PgConn, error) { return link.ConnectOwn(ctx, *d.target.Load()) }))
+	d.hosts = verdicts.NewHosts(&d.target, func(target func() dsn.Target) verdicts.Catalog[pgclassify.Session] {
+		return catalog.New(func(ctx context.Context) (*pgconn.PgConn, error) { return link.ConnectOwn(ctx, target()) })
+	}, inspect.Ping)
 	return d
 }
 
@@ -61,44 +60,15 @@ func (d *Database) Retarget(target dsn.Target) {
 	d.logins = nil
 }
 
-// Close closes the catalog's connection and the pool.
+// Close closes the catalogs' connections and the pool.
 func (d *Database) Close() {
 	d.pool.Close()
-	d.judge.Close()
+	d.hosts.Close()
 }
 
 // Powers names the worst thing that the upstream login can do beyond reading, or returns "".
 func (d *Database) Powers(ctx context.Context) (string, error) {
 	return inspect.WorstPower(ctx, *d.target.Load())
-}
-
-// Judge returns the way to classify texts for one call.
-func (d *Database) Judge(ctx context.Context, policy *classify.Policy) session.Judge {
-	return func(sql string, state pgclassify.Session) (*classify.Verdict, error) {
-		if !policy.FollowsSettings() {
-			state.Settings = "" // so that sessions share their verdicts
-		}
-		verdict, err := d.judge.Classify(ctx, sql, state, policy)
-		if err == nil {
-			return verdict, nil
-		}
-		// A client must be able to ping and to end its transaction while the catalog is out of reach.
-		if len(sql) < longText {
-			if verdict := pgclassify.Classify(sql, state, policy, nil); namesNothing(verdict) {
-				return verdict, nil
-			}
-		}
-		return nil, upstream.Unjudged(ctx, err, d.log)
-	}
-}
-
-// longText is more than any ping or ROLLBACK needs.
-const longText = 16 << 10
-
-func namesNothing(verdict *classify.Verdict) bool {
-	return verdict.Refusal == nil && !slices.ContainsFunc(verdict.Statements, func(s classify.Statement) bool {
-		return s.Kind != classify.Empty && s.Kind != classify.Commit && s.Kind != classify.Rollback
-	})
 }
 
 func (d *Database) newSeat(agent string) *pool.Seat[*link.Link] {

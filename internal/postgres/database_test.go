@@ -20,8 +20,9 @@ func TestOnlyPingsAndEndsOfTransactionsAreJudgedWithoutTheCatalog(t *testing.T) 
 	}
 	d := Open(target, zap.NewNop())
 	defer d.Close()
+	c := &Conn{database: d, asker: d.hosts.NewAsker()}
 	for sql, want := range map[string]error{"ROLLBACK": nil, "-- ping": nil, "SELECT 1": upstream.Unreachable, "ROLLBACK; TABLE t": upstream.Unreachable} {
-		verdict, err := d.Judge(t.Context(), new(classify.Policy))(sql, pgclassify.Session{Encoding: "UTF8"})
+		verdict, err := c.Judge(t.Context(), new(classify.Policy))(sql, pgclassify.Session{Encoding: "UTF8"})
 		if !errors.Is(err, want) || err == nil && verdict.Refusal != nil {
 			t.Errorf("%s: got %+v, %v", sql, verdict, err)
 		}

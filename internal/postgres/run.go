@@ -62,7 +62,7 @@ func (c *Conn) RunQuery(run *upstream.Run, sql string, out Results) error {
 		var err error
 		if len(statements) > 1 && forwarded {
 			recorded = message.Part(judged)
-			if judged, err = c.JudgeAgain(text, judged.Kind, run.Verdict, c.database.Judge(run.Context, run.Policy)); err != nil {
+			if judged, err = c.JudgeAgain(text, judged.Kind, run.Verdict, c.judge(run.Context, run.Policy)); err != nil {
 				return c.Fail(err)
 			}
 		}
@@ -130,12 +130,14 @@ func (c *Conn) perform(run *upstream.Run, step *session.Step, judged *classify.S
 func (c *Conn) forward(run *upstream.Run, step *session.Step, recorded upstream.Recorded, out Results) error {
 	defer run.Gate.Within(c.StatementTimeout())()
 	hold := c.HoldOf(step)
-	if hold == nil {
-		if err := c.borrow(run); err != nil {
-			return err
-		}
+	l, err := c.linkFor(run, hold)
+	if err == nil {
+		err = c.confirmVerdicts(run.Context, l)
 	}
-	request, err := c.Request(step, recorded, c.database.Judge(run.Context, run.Policy))
+	if err != nil {
+		return err
+	}
+	request, err := c.Request(step, recorded, c.judge(run.Context, run.Policy))
 	if err != nil {
 		return err
 	}
@@ -146,9 +148,8 @@ func (c *Conn) forward(run *upstream.Run, step *session.Step, recorded upstream.
 		}
 		request.Execute = false
 	}
-	l, state := c.route(hold, run.Gate.Timeouts())
 	c.linkID.Store(uint64(l.ID))
-	outcome, err := l.Run(run, state, request, out)
+	outcome, err := l.Run(run, c.stateFor(hold, run.Gate.Timeouts()), request, out)
 	err = c.Ran(step, request, &outcome, err)
 
 	executed := step.Messages.Execute && (outcome.Bound || !request.Bind)
@@ -165,13 +166,22 @@ func (c *Conn) forward(run *upstream.Run, step *session.Step, recorded upstream.
 	return err
 }
 
-// route returns the link for a statement that is about to be sent, and the state to send it in.
-func (c *Conn) route(hold *session.Hold, timeouts upstream.Timeouts) (*link.Link, session.State) {
+// linkFor returns the link of a cursor's hold, or if that is nil the session's own.
+func (c *Conn) linkFor(run *upstream.Run, hold *session.Hold) (*link.Link, error) {
+	if hold != nil {
+		return c.holds[hold].link, nil
+	}
+	err := c.borrow(run)
+	return c.link, err
+}
+
+// stateFor returns the state in which to send a statement now.
+func (c *Conn) stateFor(hold *session.Hold, timeouts upstream.Timeouts) session.State {
 	c.timeouts = timeouts
 	if hold != nil {
-		return c.holds[hold].link, c.HoldState(timeouts)
+		return c.HoldState(timeouts)
 	}
-	return c.link, c.Enter(timeouts)
+	return c.Enter(timeouts)
 }
 
 func tagOf(judged *classify.Statement, outcome *session.Outcome) string {

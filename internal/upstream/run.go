@@ -31,15 +31,19 @@ var Unreachable = classify.Refuse(classify.RuleUpstream,
 var Full = classify.Refuse(classify.RuleUpstream,
 	"the database is out of connections; try again in a few seconds, and ask the DBA to raise its limit or to set pool.size")
 
-// Unjudged returns what a client is told when its text could not be classified. It logs the cause.
-func Unjudged(ctx context.Context, cause error, log *zap.Logger) error {
-	if refusal, ok := errors.AsType[*classify.Refusal](cause); ok && refusal.Rule == classify.RuleRate { // it waited for its turn
+// Explain logs why a link could not be made or the catalog could not be read, and returns what a client
+// is told. full says that the server has turned a connection away for lack of room.
+func Explain(ctx context.Context, cause error, full bool, log *zap.Logger) error {
+	if refusal, ok := errors.AsType[*classify.Refusal](cause); ok && (refusal.Rule == classify.RuleRate || refusal.Rule == classify.RuleUpstream) {
 		return refusal
 	}
 	if ctx.Err() != nil {
 		return Outage(context.Cause(ctx))
 	}
-	log.Warn("cannot read the upstream's catalog", zap.Error(cause))
+	log.Warn("no connection to the upstream", zap.Error(cause))
+	if full {
+		return Full
+	}
 	return Unreachable
 }
 

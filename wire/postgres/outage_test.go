@@ -70,6 +70,16 @@ func TestAServerThatIsFullOrFrozenIsNotBlamedOnTheQuery(t *testing.T) {
 	dbtest.Eventually(t, "a first call", func() bool { return slices.Contains(first.play(queries("SELECT 1")), `row ["1"]`) })
 	connectRaw(t, g.URL()).want(queries("SELECT 1"), "ERROR 08006 at 0: selectgate: upstream: the database is out of connections", "ready I")
 
+	// It is the same if the catalog's connection is turned away, or a pooler does that.
+	pooler := dbtest.PgBouncer(t, server, testdb.TransactionPooling, "max_client_conn = 1").DSN("postgres")
+	pooled := testgate.Start(t, testgate.Setup{Server: server, Database: "postgres", DSN: pooler})
+	dbtest.Eventually(t, "the pooler to be called full", func() bool {
+		db := pooled.Open(t)
+		defer db.Close()
+		_, err := db.ExecContext(t.Context(), "SELECT 1")
+		return strings.Contains(fmt.Sprint(err), "the database is out of connections")
+	})
+
 	first.play(queries("SET statement_timeout = 200"))
 	for pid := range strings.FieldsSeq(direct.value(`SELECT concat_ws(' ', split_part(pg_read_file('postmaster.pid'), E'\n', 1), string_agg(pid::text, ' '))
 		FROM pg_stat_activity WHERE usename = 'few'`)) {

@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -140,6 +141,35 @@ func (t Target) attempts() (prompt, late []Target) {
 		}
 	}
 	return prompt, late
+}
+
+// InOrder returns the servers with first, if it is one, ahead of the others, and those last that have timed out lately.
+func (t Target) InOrder(first Server) []Server {
+	lately := time.Now().Add(-passOver)
+	rank := func(s Server) int {
+		switch {
+		case t.TimedOutSince(s, lately):
+			return 2
+		case s != first:
+			return 1
+		default:
+			return 0
+		}
+	}
+	servers := t.Servers()
+	slices.SortStableFunc(servers, func(a, b Server) int { return rank(a) - rank(b) })
+	return servers
+}
+
+// TimedOutSince reports whether a login to a server has timed out after a time. That counts against a server
+// only if there are others to turn to.
+func (t Target) TimedOutSince(server Server, since time.Time) bool {
+	if len(t.Others) == 0 || t.history == nil {
+		return false
+	}
+	t.history.mu.Lock()
+	defer t.history.mu.Unlock()
+	return t.history.timedOut[server].After(since)
 }
 
 func (h *history) noteTimeout(server Server) {

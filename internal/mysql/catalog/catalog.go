@@ -47,7 +47,7 @@ func New(database string, connect func(context.Context) (*client.Conn, error)) *
 }
 
 // Current returns what is known of the server.
-func (c *Catalog) Current(ctx context.Context, earliest facts.Moment) (verdicts.Facts[mysql.Session], error) {
+func (c *Catalog) Current(ctx context.Context, _ mysql.Session, earliest facts.Moment) (verdicts.Facts[mysql.Session], error) {
 	return c.server(ctx, earliest)
 }
 

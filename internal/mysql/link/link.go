@@ -18,6 +18,7 @@ import (
 	protocol "github.com/go-mysql-org/go-mysql/mysql"
 	"go.uber.org/zap"
 
+	"github.com/selectgate/selectgate/internal/config/dsn"
 	"github.com/selectgate/selectgate/internal/host/socket"
 	"github.com/selectgate/selectgate/internal/mysql/proto"
 	"github.com/selectgate/selectgate/internal/mysql/session"
@@ -30,6 +31,7 @@ type Link struct {
 	// Login is how the server began the session.
 	Login session.Login
 
+	target *dsn.Target
 	socket net.Conn // beneath any TLS
 	in     *proto.Reader
 	out    *proto.Writer
@@ -67,16 +69,19 @@ type owed struct {
 // ID returns the server's id for the connection.
 func (l *Link) ID() uint64 { return l.thread.id }
 
+// Host returns the one of the target's servers that the link leads to.
+func (l *Link) Host() dsn.Server { return l.thread.address }
+
 // Closed reports whether the link is of no more use.
 func (l *Link) Closed() bool { return l.closed }
 
 // staleAfter is how long a link may lie unused before it is worth a look whether the server has left.
 const staleAfter = 20 * time.Millisecond
 
-// Alive reports whether the server still has its end open. A server that has restarted then costs the
-// client no error.
+// Alive reports whether the server still has its end open, and has not been found frozen or gone. A
+// restart or a failover then costs the client no error.
 func (l *Link) Alive() bool {
-	return !l.closed && (time.Since(l.lastUsed) < staleAfter || !socket.HungUp(l.socket))
+	return !l.closed && (time.Since(l.lastUsed) < staleAfter || !socket.HungUp(l.socket) && !l.target.TimedOutSince(l.Host(), l.lastUsed))
 }
 
 // Fits reports whether the link can be brought into line with another session.

@@ -61,7 +61,7 @@ func (d *Dialer) Open(ctx context.Context, handshake session.Handshake) (*Link, 
 	}
 	d.Version.Store(new(conn.GetServerVersion()))
 	l := d.takeOver(conn)
-	l.thread.address, l.extended = reached, handshake.ExtendedMetadata
+	l.target, l.thread.address, l.extended = &target, reached, handshake.ExtendedMetadata
 	if late {
 		l.say("SET NAMES " + collation.CharsetName + " COLLATE " + collation.Name)
 	}
@@ -79,18 +79,10 @@ func (d *Dialer) Open(ctx context.Context, handshake session.Handshake) (*Link, 
 
 // Explain logs why there is no connection, and returns what a client is to be told.
 func (d *Dialer) Explain(ctx context.Context, cause error) error {
-	if ctx.Err() != nil {
-		return upstream.Outage(context.Cause(ctx))
-	}
-	d.Log.Warn("no connection to the upstream", zap.Error(cause))
-	if IsFull(cause) {
-		return upstream.Full
-	}
-	return upstream.Unreachable
+	return upstream.Explain(ctx, cause, isFull(cause), d.Log)
 }
 
-// IsFull reports whether the server has turned a connection away for lack of room.
-func IsFull(err error) bool {
+func isFull(err error) bool {
 	refused, ok := errors.AsType[*protocol.MyError](err)
 	return ok && (refused.Code == protocol.ER_CON_COUNT_ERROR || refused.Code == protocol.ER_TOO_MANY_USER_CONNECTIONS ||
 		refused.Code == protocol.ER_USER_LIMIT_REACHED && strings.Contains(refused.Message, "max_user_connections"))

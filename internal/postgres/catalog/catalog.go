@@ -9,6 +9,8 @@ package catalog
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,8 +25,10 @@ import (
 // A Catalog is a verdicts.Catalog. It is safe for concurrent use.
 type Catalog struct {
 	current atomic.Pointer[snapshot]
-	// storing is held to replace current.
+	// storing is held to replace current, and guards roles.
 	storing sync.Mutex
+	// roles are those that sessions have had. As a rule there is one.
+	roles []string
 	// quick does the readings that take a moment. bulk does those that grow with the database, and is
 	// connected only while there are any.
 	quick, bulk *facts.Reader[*conn]
@@ -33,14 +37,38 @@ type Catalog struct {
 }
 
 // New returns a catalog that calls connect when it first needs the database, and after any failure.
-// The connection must have the same login as the sessions', whose privileges shape the search path.
 func New(connect func(context.Context) (*pgconn.PgConn, error)) *Catalog {
 	return &Catalog{quick: newReader(connect, 10*time.Second), bulk: newReader(connect, time.Minute)}
 }
 
-// Current returns the snapshot.
-func (c *Catalog) Current(ctx context.Context, earliest facts.Moment) (verdicts.Facts[postgres.Session], error) {
-	return c.checked(ctx, earliest)
+// Current returns a snapshot that knows the session's role, whose privileges shape its search path.
+func (c *Catalog) Current(ctx context.Context, session postgres.Session, earliest facts.Moment) (verdicts.Facts[postgres.Session], error) {
+	knowsRole := func(s *snapshot) bool { return s != nil && s.state.Closed[session.User] != nil }
+	if !knowsRole(c.current.Load()) {
+		c.addRole(session.User)
+	}
+	s, err := c.checked(ctx, earliest)
+	if err == nil && !knowsRole(s) {
+		s, err = c.checked(ctx, facts.Now())
+	}
+	if err == nil && !knowsRole(s) {
+		err = fmt.Errorf("the session's role, %q, has been renamed or dropped", session.User)
+	}
+	return s, err
+}
+
+func (c *Catalog) addRole(role string) {
+	c.storing.Lock()
+	defer c.storing.Unlock()
+	if !slices.Contains(c.roles, role) {
+		c.roles = append(c.roles, role)
+	}
+}
+
+func (c *Catalog) knownRoles() []string {
+	c.storing.Lock()
+	defer c.storing.Unlock()
+	return append([]string{}, c.roles...) // never nil, which JSON spells as null
 }
 
 // Weigh returns the length of a session's texts.

@@ -23,7 +23,9 @@ type grounds struct {
 
 // Try runs the classifier over the snapshot.
 func (s *snapshot) Try(q verdicts.Question[postgres.Session]) (*classify.Verdict, iter.Seq[int], verdicts.Grounds) {
-	verdict, gaps, unread := postgres.Judge(q.SQL, q.Session, q.Policy, s.facts)
+	forRole := *s.facts
+	forRole.Closed = s.state.Closed[q.Session.User]
+	verdict, gaps, unread := postgres.Judge(q.SQL, q.Session, q.Policy, &forRole)
 	g := &grounds{era: s.era, lacksFunction: gaps.Functions, whole: gaps.None()}
 	suggests := verdict.Refusal != nil && verdict.Refusal.Rule == classify.RuleTable
 	for _, name := range withKeys(gaps.Used, suggests, gaps.UsedListing) {

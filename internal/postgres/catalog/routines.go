@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 
 	"github.com/selectgate/selectgate/classify/postgres"
@@ -10,7 +11,8 @@ import (
 // In these queries, an OID below 16384 marks what initdb made.
 
 // stateQuery is the cheap check. Any change to a row gives it a new xmin, and so a new stamp.
-// Temporary objects, and the types that come with every table, are left out.
+// Temporary objects, and the types that come with every table, are left out. $1 holds the roles of
+// sessions. The connection's own says nothing of them: behind a pooler it may be one that an application has left.
 const stateQuery = `
 WITH lasting AS (
 	SELECT oid, nspname FROM pg_namespace WHERE nspname !~ '^pg_(toast_)?temp_'
@@ -30,7 +32,8 @@ SELECT json_build_object(
 	'Version', current_setting('server_version_num')::int,
 	'Database', current_database(),
 	'Legacy', current_setting('server_encoding') <> 'UTF8',
-	'Closed', ARRAY(SELECT nspname FROM lasting WHERE NOT has_schema_privilege(oid, 'USAGE')),
+	'Closed', (SELECT json_object_agg(name, (SELECT coalesce(json_object_agg(nspname, true), '{}') FROM lasting WHERE NOT has_schema_privilege(role, oid, 'USAGE')))
+		FROM json_array_elements_text($1::json) name, to_regrole(quote_ident(name)) role WHERE role IS NOT NULL),
 	'Defaults', (SELECT json_object_agg(lower(name), reset_val) FROM pg_settings
 		WHERE name ~* '^(search_path|timezone.*|.*style|lc_.*|xml.*|bytea_output|extra_float_digits|default_text_search_config|quote_all_identifiers)$'),
 	'Commits', CASE WHEN pg_is_in_recovery() THEN clock_timestamp()::text ELSE txid_current_snapshot()::text END,
@@ -40,7 +43,8 @@ type state struct {
 	Version  int
 	Database string
 	Legacy   bool
-	Closed   []string
+	// Closed holds, by role, the schemas that a search path skips.
+	Closed   map[string]map[string]bool
 	Defaults map[string]string
 	// Commits changes whenever a transaction that has written ends. A standby's snapshot does not show
 	// that, so there it changes every time.
@@ -105,8 +109,12 @@ type routines struct {
 	types     map[string]bool
 }
 
-func (c *conn) state(ctx context.Context) (state, error) {
-	rows, err := read[state](ctx, c, stateQuery)
+func (c *conn) state(ctx context.Context, roles []string) (state, error) {
+	listed, err := json.Marshal(roles)
+	if err != nil {
+		return state{}, err
+	}
+	rows, err := read[state](ctx, c, stateQuery, listed)
 	if err != nil {
 		return state{}, err
 	}

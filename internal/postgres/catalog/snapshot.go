@@ -68,7 +68,7 @@ func (c *Catalog) checked(ctx context.Context, earliest facts.Moment) (s *snapsh
 			return nil
 		}
 		began := facts.Now()
-		state, err := quick.state(ctx)
+		state, err := quick.state(ctx, c.knownRoles())
 		if err != nil {
 			return err
 		}
@@ -100,7 +100,7 @@ func (c *Catalog) begin(ctx context.Context, quick *conn, before *snapshot, stat
 		return nil, err
 	}
 	return &snapshot{era: e, known: map[classify.Table]*fact{}, facts: &postgres.Catalog{
-		Version: state.Version / 10000, Database: state.Database, Legacy: state.Legacy, Closed: setOf(state.Closed), Defaults: state.Defaults,
+		Version: state.Version / 10000, Database: state.Database, Legacy: state.Legacy, Defaults: state.Defaults,
 		Functions: e.routines.functions, Operators: e.routines.operators, Types: e.routines.types,
 		Relations: map[classify.Table][]*postgres.Relation{},
 	}}, nil

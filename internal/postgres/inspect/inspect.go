@@ -6,13 +6,13 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
-	"io"
 	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
+	"go.uber.org/zap"
 
 	"github.com/selectgate/selectgate/classify"
 	pgclassify "github.com/selectgate/selectgate/classify/postgres"
@@ -72,10 +72,11 @@ func (in inspector) close() {
 	_ = in.Close(ctx) // nothing was written that could be lost
 }
 
-// confine begins a transaction that cannot write or run for long, and finds only built-in names.
+// confine begins a transaction that cannot write or run for long, and finds only built-in names. It has
+// the login's own role, whatever another user of a pooler has left.
 func (in inspector) confine(ctx context.Context) error {
-	return in.Exec(ctx, "BEGIN READ ONLY; SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL standard_conforming_strings = on; "+
-		"SET LOCAL statement_timeout = '30s'; SET LOCAL jit = off").Close()
+	return in.Exec(ctx, "BEGIN READ ONLY; SET LOCAL SESSION AUTHORIZATION DEFAULT; SET LOCAL role TO DEFAULT; SET LOCAL search_path = pg_catalog, pg_temp; "+
+		"SET LOCAL standard_conforming_strings = on; SET LOCAL statement_timeout = '30s'; SET LOCAL jit = off").Close()
 }
 
 // rows returns an answer as text, with NULL as "".
@@ -201,17 +202,12 @@ func (d *Database) hidden(ctx context.Context, in inspector) (hidden []string, e
 // Judge returns the gateway's verdict on a text in a new session.
 func (d *Database) Judge(ctx context.Context, sql string, policy *classify.Policy) (*classify.Verdict, error) {
 	if d.session.Load() == nil {
-		conn, err := link.ConnectOwn(ctx, d.target)
+		l, err := link.Open(ctx, d.target, zap.NewNop())
 		if err != nil {
-			return nil, err
+			return nil, cmp.Or(Ping(ctx, d.target), err) // a link's error leaves out the cause
 		}
-		in := inspector{conn}
-		defer in.close()
-		rows, err := in.rows(ctx, "SELECT current_user, pg_catalog.current_setting('search_path')")
-		if err != nil || len(rows) != 1 {
-			return nil, fmt.Errorf("reading the login's search path: %w", cmp.Or(err, io.ErrUnexpectedEOF))
-		}
-		d.session.Store(&pgclassify.Session{User: rows[0][0], SearchPath: rows[0][1], LoginSearchPath: rows[0][1]})
+		l.Close()
+		d.session.Store(&pgclassify.Session{User: l.Defaults.User, SearchPath: l.Defaults.SearchPath, LoginSearchPath: l.Defaults.SearchPath})
 	}
 	return d.judge.Classify(ctx, sql, *d.session.Load(), policy)
 }

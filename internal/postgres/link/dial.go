@@ -21,7 +21,13 @@ const Patience = 5 * time.Second
 // Connect logs in with the DSN's settings, and over them the given ones. No guard is among them: a
 // pooler would turn the login down, or drop the guard without a word.
 func Connect(ctx context.Context, target dsn.Target, settings map[string]string) (*pgconn.PgConn, error) {
+	return connect(ctx, target, new(dsn.Server), settings)
+}
+
+// connect also says which of the target's servers it has reached.
+func connect(ctx context.Context, target dsn.Target, reached *dsn.Server, settings map[string]string) (*pgconn.PgConn, error) {
 	return dsn.Connect(ctx, target, Patience, func(ctx context.Context, one dsn.Target) (*pgconn.PgConn, error) {
+		*reached = one.Server()
 		config, err := connectionConfig(&one)
 		if err != nil {
 			return nil, err

@@ -19,6 +19,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/selectgate/selectgate/internal/config/dsn"
 	"github.com/selectgate/selectgate/internal/host/socket"
 	"github.com/selectgate/selectgate/internal/postgres/proto"
 	"github.com/selectgate/selectgate/internal/postgres/session"
@@ -32,7 +33,10 @@ type Link struct {
 	Defaults session.Defaults
 	// ID is the server's process id. It is zero behind a pooler, where each transaction may have another.
 	ID uint32
+	// Host is the one of the target's servers that the link leads to.
+	Host dsn.Server
 
+	target *dsn.Target
 	socket net.Conn
 	in     *proto.Reader
 	guard  upstream.Guard
@@ -75,10 +79,10 @@ func (l *Link) Tainted() bool { return l.cancels > 0 }
 // staleAfter is how long a link may lie unused before it is worth a look whether the server has left.
 const staleAfter = 20 * time.Millisecond
 
-// Alive reports whether the server still has its end open. A server that has restarted then costs the
-// client no error.
+// Alive reports whether the server still has its end open, and has not been found frozen or gone. A
+// restart or a failover then costs the client no error.
 func (l *Link) Alive() bool {
-	return !l.closed && (time.Since(l.lastUsed) < staleAfter || !socket.HungUp(l.socket))
+	return !l.closed && (time.Since(l.lastUsed) < staleAfter || !socket.HungUp(l.socket) && !l.target.TimedOutSince(l.Host, l.lastUsed))
 }
 
 // Why returns the error for a client whose transaction has gone with a link that is not alive.

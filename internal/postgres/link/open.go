@@ -42,30 +42,29 @@ const (
 // Open makes a link. Its error is for the client; the cause is logged.
 func Open(ctx context.Context, target dsn.Target, log *zap.Logger) (*Link, error) {
 	l, err := open(ctx, target, log)
-	if err == nil {
-		return l, nil
+	if err != nil {
+		return nil, Explain(ctx, err, log)
 	}
-	if ctx.Err() != nil {
-		return nil, upstream.Outage(context.Cause(ctx))
-	}
-	log.Warn("no connection to the upstream", zap.Error(err))
-	const tooManyConnections = "53300"
-	if refused, ok := errors.AsType[*pgconn.PgError](err); ok && refused.Code == tooManyConnections {
-		return nil, upstream.Full
-	}
-	return nil, upstream.Unreachable
+	return l, nil
+}
+
+// Explain logs why there is no connection, and returns what a client is to be told.
+func Explain(ctx context.Context, cause error, log *zap.Logger) error {
+	const tooManyConnections, fromPgBouncer = "53300", "no more connections allowed"
+	refused, ok := errors.AsType[*pgconn.PgError](cause)
+	return upstream.Explain(ctx, cause, ok && (refused.Code == tooManyConnections || strings.HasPrefix(refused.Message, fromPgBouncer)), log)
 }
 
 func open(ctx context.Context, target dsn.Target, log *zap.Logger) (*Link, error) {
-	conn, err := Connect(ctx, target, nil)
+	l := &Link{log: log, target: &target, server: server{fromDSN: settingsOf(target.Params), guards: guards, prepared: map[string]prepared{}}}
+	conn, err := connect(ctx, target, &l.Host, nil)
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, Patience)
 	defer cancel()
 	defer conn.Close(ctx) //nolint:errcheck // does nothing once the link has taken it over
-	l := &Link{log: log, lastUsed: time.Now(), server: server{fromDSN: settingsOf(target.Params), guards: guards, prepared: map[string]prepared{}}}
-	l.reported = map[string]string{"server_encoding": conn.ParameterStatus("server_encoding")}
+	l.lastUsed, l.reported = time.Now(), map[string]string{"server_encoding": conn.ParameterStatus("server_encoding")}
 	if err := l.learn(ctx, conn); err != nil {
 		return nil, fmt.Errorf("reading the login's settings: %w", err)
 	}

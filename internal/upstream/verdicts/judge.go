@@ -28,8 +28,8 @@ type Question[S comparable] struct {
 
 // A Catalog reads and holds the facts about one database.
 type Catalog[S comparable] interface {
-	// Current returns the facts at hand, once those about the whole server were read no earlier than a moment.
-	Current(ctx context.Context, earliest facts.Moment) (Facts[S], error)
+	// Current returns the facts at hand for a session, once those about the whole server were read no earlier than a moment.
+	Current(ctx context.Context, session S, earliest facts.Moment) (Facts[S], error)
 	// Refresh reads again the facts that calls have lately rested on. A failure is left for the next call to meet.
 	Refresh(context.Context)
 	// Forget drops all facts, and closes the connections until the next use.
@@ -55,7 +55,7 @@ type Grounds interface {
 	Renew(ctx context.Context, called facts.Moment) (again bool, err error)
 }
 
-// A Judge serves all sessions of one database. It is safe for concurrent use.
+// A Judge serves all sessions on one server of a database. It is safe for concurrent use.
 type Judge[S comparable] struct {
 	catalog Catalog[S]
 	cache   atomic.Pointer[cache[S]]
@@ -87,7 +87,7 @@ const maxRounds = 32
 func (j *Judge[S]) Classify(ctx context.Context, sql string, session S, policy *classify.Policy) (*classify.Verdict, error) {
 	q, called := Question[S]{sql, session, policy}, j.called()
 	for range maxRounds {
-		atHand, err := j.catalog.Current(ctx, called-facts.MaxAge)
+		atHand, err := j.catalog.Current(ctx, session, called-facts.MaxAge)
 		if err != nil {
 			return nil, fmt.Errorf("reading the catalog: %w", err)
 		}

@@ -42,12 +42,12 @@ func (c *fakeCatalog) counted() counts {
 	return c.counts
 }
 
-func (c *fakeCatalog) Current(context.Context, facts.Moment) (Facts[int], error) { return c, nil }
-func (c *fakeCatalog) Refresh(context.Context)                                   { c.count(&c.refreshes) }
-func (c *fakeCatalog) Forget()                                                   { c.count(&c.forgets) }
-func (c *fakeCatalog) Weigh(int) int                                             { return 0 }
-func (c *fakeCatalog) Close()                                                    {}
-func (c *fakeCatalog) Era() facts.Moment                                         { return c.era }
+func (c *fakeCatalog) Current(context.Context, int, facts.Moment) (Facts[int], error) { return c, nil }
+func (c *fakeCatalog) Refresh(context.Context)                                        { c.count(&c.refreshes) }
+func (c *fakeCatalog) Forget()                                                        { c.count(&c.forgets) }
+func (c *fakeCatalog) Weigh(int) int                                                  { return 0 }
+func (c *fakeCatalog) Close()                                                         {}
+func (c *fakeCatalog) Era() facts.Moment                                              { return c.era }
 
 func (c *fakeCatalog) Try(Question[int]) (*classify.Verdict, iter.Seq[int], Grounds) {
 	c.count(&c.tries)

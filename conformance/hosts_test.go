@@ -1,0 +1,119 @@
+package conformance_test
+
+import (
+	"database/sql"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/selectgate/selectgate/classify"
+	"github.com/selectgate/selectgate/internal/testing/dbtest"
+	"github.com/selectgate/selectgate/internal/testing/testdb"
+	"github.com/selectgate/selectgate/internal/testing/testgate"
+)
+
+func onNewestOfEach(t *testing.T, test func(*testing.T, *testdb.Server)) {
+	t.Parallel()
+	for _, dialect := range []classify.Dialect{classify.Postgres, classify.MySQL} {
+		t.Run(string(dialect), func(t *testing.T) {
+			t.Parallel()
+			test(t, dbtest.Newest(t, dialect))
+		})
+	}
+}
+
+// said returns a query's one value, or the rule that refuses it.
+func said(t *testing.T, conn *sql.Conn, query string) (value string) {
+	if err := conn.QueryRowContext(t.Context(), query).Scan(&value); err != nil {
+		return "refused: " + string(testgate.Rule(err))
+	}
+	return value
+}
+
+func TestAStatementIsJudgedByTheHostThatRunsIt(t *testing.T) {
+	onNewestOfEach(t, func(t *testing.T, second *testdb.Server) {
+		first := dbtest.Start(t, second.Engine, testdb.Options{})
+		login := "CREATE ROLE drifted LOGIN PASSWORD 'drifted' IN ROLE pg_read_all_data"
+		if second.Engine.Dialect() == classify.MySQL {
+			login = "CREATE USER drifted IDENTIFIED BY 'drifted'; GRANT SELECT, SHOW VIEW ON drifted.* TO drifted"
+		}
+		for server, script := range map[*testdb.Server]string{
+			first:  "CREATE TABLE host AS SELECT 'first' AS name; CREATE VIEW report AS SELECT v FROM secrets",
+			second: "CREATE TABLE host AS SELECT 'second' AS name; CREATE VIEW report AS SELECT name AS v FROM host",
+		} {
+			if err := server.CreateDatabase(t.Context(), "drifted"); err != nil {
+				t.Fatal(err)
+			}
+			dbtest.Exec(t, server, "drifted", "DROP USER IF EXISTS drifted", login, "CREATE TABLE secrets AS SELECT 'SECRET' AS v", script)
+		}
+		var up atomic.Bool
+		door, _ := startRelay(t, first.Address(), pass, func(to net.Conn, piece []byte, ended <-chan struct{}) error {
+			if !up.Load() {
+				return errors.New("down")
+			}
+			return pass(to, piece, ended)
+		})
+		g := testgate.Start(t, testgate.Setup{
+			Server: second, Database: "drifted", Policy: "tables: {deny: [secrets]}",
+			DSN: fmt.Sprintf("%s://drifted:drifted@%s,%s/drifted", second.Engine.Dialect(), door, second.Address()),
+		})
+		stays, moves, drifts := g.Conn(t), g.Conn(t), g.Conn(t)
+		want := func(conn *sql.Conn, query, want string) {
+			t.Helper()
+			if got := said(t, conn, query); got != want {
+				t.Errorf("%s: got %q, want %q", query, got, want)
+			}
+		}
+		want(stays, "SELECT v FROM report", "second")
+
+		up.Store(true) // and the next links go there
+		want(moves, "SELECT name FROM host", "first")
+		want(moves, "SELECT v FROM report", "refused: table")
+		want(drifts, "SELECT v FROM report", "refused: upstream")
+		want(drifts, "SELECT v FROM report", "refused: table")
+		want(stays, "SELECT v FROM report", "second")
+	})
+}
+
+func TestAFrozenHostCostsOneSessionItsCallAndNoOther(t *testing.T) {
+	onNewestOfEach(t, func(t *testing.T, server *testdb.Server) {
+		dbtest.Shop(t, server)
+		var frozen atomic.Bool
+		thaw := newBarrier(t)
+		stall := func(to net.Conn, piece []byte, ended <-chan struct{}) error {
+			if frozen.Load() {
+				_ = thaw.wait()
+			}
+			return pass(to, piece, ended)
+		}
+		door, _ := startRelay(t, server.Address(), stall, stall)
+		defer thaw.lift()
+		g := testgate.Start(t, testgate.Setup{
+			Server: server, Limits: "statement_timeout: 9s",
+			DSN: strings.Replace(server.DSN("shop"), server.Address(), door+","+server.Address(), 1) + "&connect_timeout=3",
+		})
+		const query = "SELECT count(*) FROM orders"
+		var sessions []*sql.Conn
+		round := func() (answers []string) {
+			for _, conn := range sessions {
+				answers = append(answers, said(t, conn, query))
+			}
+			return answers
+		}
+		for range 4 {
+			sessions = append(sessions, g.Conn(t))
+		}
+		if got := round(); !slices.Equal(got, slices.Repeat([]string{"30"}, 4)) {
+			t.Fatalf("before the freeze: %q", got)
+		}
+		frozen.Store(true)
+		// The first call may be sent before anything shows that the host is frozen.
+		if got := round(); !slices.Equal(got[1:], slices.Repeat([]string{"30"}, 3)) || got[0] != "30" && got[0] != "refused: upstream" {
+			t.Errorf("after the freeze: %q", got)
+		}
+	})
+}
