@@ -140,6 +140,11 @@ func (s *source) fits(u *use) bool {
 	return (u.table == "" || mayBeSameName(u.table, s.alias)) && (u.schema == "" || s.End == 0 || mayBeSameName(u.schema, s.Table.Schema))
 }
 
+// isSpelt reports whether a use that fits means this column on every server. Some tell o.id from O.id, and e from é.
+func (s *source) isSpelt(u *use, column int) bool {
+	return (u.table == "" || u.table == s.alias) && (u.schema == "" || u.schema == s.Table.Schema) && strings.EqualFold(u.name, s.entry.Columns[column].Name)
+}
+
 func mayBeSameName(a, b string) bool { return a == b || strings.EqualFold(a, b) }
 
 // resolveUses matches each use with the sources that it may mean, and refuses one that can only mean a denied column.
@@ -160,9 +165,12 @@ func (w *walker) resolveUse(u *use) *classify.Refusal {
 		denied     *source
 		deniedAt   int
 		candidates int
-		unsure     = u.table == "" && u.clause == lateClause && u.block.aliases[strings.ToLower(u.name)]
+		// surely is set once a source has the name as it is spelt, and aliased if a query further out gives it as an alias.
+		surely, aliased bool
+		unsure          = u.table == "" && u.clause == lateClause && u.block.aliases[strings.ToLower(u.name)]
 	)
 	for b := u.block; b != nil; b = b.outer {
+		aliased = aliased || b != u.block && u.table == "" && b.aliases[strings.ToLower(u.name)]
 		for _, s := range b.sources {
 			if w.lookups++; !s.fits(u) {
 				continue
@@ -184,16 +192,16 @@ func (w *walker) resolveUse(u *use) *classify.Refusal {
 					continue
 				}
 				candidates++
-				u.source, u.column = s, column
+				u.source, u.column, surely = s, column, surely || s.isSpelt(u, column)
 				w.noteColumn(s, column)
 			}
 		}
 		// Further out, what a name can see depends on where in the FROM clause its subquery stands.
-		if b == u.block && (u.name == "" || candidates > 0 && u.clause != onClause) {
+		if b == u.block && (u.name == "" || surely && u.clause != onClause) {
 			break
 		}
 	}
-	if candidates != 1 || unsure {
+	if candidates != 1 || unsure || aliased {
 		u.source = nil
 	}
 	switch {

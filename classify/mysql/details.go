@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/host/ascii"
@@ -102,8 +103,11 @@ func (e *Entry) columnsNamed(name string) []int {
 	return found
 }
 
+// mayBeSame takes any letter that is not ASCII for any other, except in scripts with no case, such as Chinese.
 func mayBeSame(a, b string) bool {
-	return slices.EqualFunc([]rune(strings.ToLower(a)), []rune(strings.ToLower(b)), func(x, y rune) bool { return x == y || max(x, y) > 0x7f })
+	return slices.EqualFunc([]rune(strings.ToLower(a)), []rune(strings.ToLower(b)), func(x, y rune) bool {
+		return x == y || max(x, y) > unicode.MaxASCII && !unicode.Is(unicode.Lo, x) && !unicode.Is(unicode.Lo, y)
+	})
 }
 
 func backquote(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }

@@ -100,7 +100,7 @@ func conjuncts(ts tokens) (all []tokens) {
 	start, betweens := 0, 0
 	for i := 0; i <= len(ts); {
 		switch key := ts.at(i).Key; {
-		case notOnlyAnd[key]:
+		case notOnlyAnd[key], key == "INTERVAL" && !isPlainInterval(ts[i+1:]):
 			return nil
 		case key == "BETWEEN":
 			betweens++
@@ -120,6 +120,14 @@ func conjuncts(ts tokens) (all []tokens) {
 		i = ts.after(i)
 	}
 	return all
+}
+
+var isTimeUnit = setOf(timeUnits)
+
+// isPlainInterval reports whether ts starts with one operand and a unit. Any other interval may hold an AND.
+func isPlainInterval(ts tokens) bool {
+	ts.take("-")
+	return takeOperand(&ts) && isTimeUnit[ts.at(0).Key]
 }
 
 var orderings = setOf("= < <= > >=")

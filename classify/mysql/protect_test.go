@@ -138,6 +138,8 @@ func TestVerdictListsWhatIsRead(t *testing.T) {
 		"SELECT * FROM customers":                                               "[customers.email customers.id] [customers.email] [] []",
 		"SELECT count(*) FROM orders WHERE id IN (SELECT id FROM ids)":          "[ids.id orders.id] [] [orders] [customers]",
 		"SELECT 1 FROM shops s WHERE EXISTS (SELECT id FROM orders WHERE s.id)": "[orders.id shops.id] [] [orders] []",
+		"SELECT (SELECT 等级 FROM shops) FROM (SELECT 1 AS 等级) t":                 "[] [] [] []",
+		"SELECT (SELECT s.id FROM orders S) FROM shops s":                       "[orders.id shops.id] [] [orders] []", // the server decides
 		"SELECT country FROM customers, shops":                                  "[shops.country] [] [] []",
 		"SELECT id AS country FROM customers ORDER BY country":                  "[customers.id] [] [] []",
 		"SELECT id FROM customers ORDER BY COUNTRY":                             "column",
