@@ -86,6 +86,16 @@ func (g *Guard) Begin(ctx context.Context) {
 	}
 }
 
+// Release stops watching, once the connection is closed. A long session's context would keep it in memory.
+func (g *Guard) Release() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.watched != nil {
+		g.unwatch()
+		g.watched, g.unwatch = nil, nil
+	}
+}
+
 // ended may come late, when the guard has gone on to another context, or to no work.
 func (g *Guard) ended(ctx context.Context) {
 	g.mu.Lock()

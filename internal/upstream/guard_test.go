@@ -5,10 +5,12 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net"
+	"runtime"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 )
 
 // Pieces of work share a context until it ends, which it does before, during or after one of them.
@@ -45,6 +47,19 @@ func TestOnlyWorkWhoseContextHasEndedIsCancelled(t *testing.T) {
 			sometimes(synctest.Wait)
 		}
 	})
+}
+
+func TestAContextThatGoesOnDoesNotKeepAReleasedGuard(t *testing.T) {
+	g := new(Guard)
+	g.Begin(t.Context())
+	if fate, cause := g.End(); fate != Usable || cause != nil {
+		t.Fatalf("got fate %d and %v", fate, cause)
+	}
+	g.Release()
+	kept := weak.Make(g)
+	if runtime.GC(); kept.Value() != nil {
+		t.Error("the guard, and so its link, is still in memory")
+	}
 }
 
 func TestWorkThatDoesNotStopCostsItsConnection(t *testing.T) {

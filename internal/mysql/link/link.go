@@ -126,6 +126,8 @@ func (l *Link) lose(cause error) {
 	}
 	l.closed = true
 	l.hangUp()
+	l.guard.Release()
+	l.ownGuard.Release()
 	l.repay(nil)
 }
 

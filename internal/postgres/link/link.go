@@ -112,6 +112,7 @@ func (l *Link) Close() {
 	_ = l.collect()
 	_, _ = l.socket.Write([]byte{'X', 0, 0, 0, 4})
 	l.guard.HangUp()
+	l.guard.Release()
 }
 
 // lose closes the link, logs why, and returns what the client is to be told.
