@@ -198,25 +198,25 @@ func TestACancelThatAProxyDeliversLateStrikesNothing(t *testing.T) {
 
 func TestASearchPathIsResolvedForTheSessionsRoleAndNoOther(t *testing.T) {
 	server := dbtest.Start(t, dbtest.Newest(t, classify.Postgres).Engine, testdb.Options{})
-	if err := server.CreateDatabase(t.Context(), "shop"); err != nil {
+	if err := server.CreateDatabase(t.Context(), "staff"); err != nil {
 		t.Fatal(err)
 	}
-	dbtest.Exec(t, server, "shop", `CREATE ROLE web; CREATE ROLE app LOGIN PASSWORD 'app' IN ROLE web; CREATE ROLE plain LOGIN NOINHERIT PASSWORD 'plain' IN ROLE app;
+	dbtest.Exec(t, server, "staff", `CREATE ROLE web; CREATE ROLE app LOGIN PASSWORD 'app' IN ROLE web; CREATE ROLE plain LOGIN NOINHERIT PASSWORD 'plain' IN ROLE app;
 		CREATE SCHEMA hr; CREATE TABLE hr.people AS SELECT 'SECRET'; CREATE TABLE people AS SELECT 'harmless';
 		GRANT USAGE ON SCHEMA hr TO app; GRANT SELECT ON hr.people, people TO app`)
 	as := func(user, dsn string) string {
-		return strings.Replace(dsn, server.User+":"+server.Password, user+":"+user, 1)
+		return strings.NewReplacer(server.User+":"+server.Password, user+":"+user, "/shop", "/staff").Replace(dsn)
 	}
-	pooled := as("app", dbtest.PgBouncer(t, server, testdb.TransactionPooling, "default_pool_size = 1").DSN("shop"))
+	pooled := as("app", dbtest.PgBouncer(t, server, testdb.TransactionPooling, "default_pool_size = 1").DSN("staff"))
 	connectRaw(t, pooled).want(queries("SET ROLE web"), "done", "ready I")
 	for name, dsn := range map[string]string{
 		"an application has left another":   pooled,
-		"a proxy has dropped the DSN's own": withParameter(as("plain", new(proxy).start(t, server)), "role=app"),
+		"a proxy has dropped the DSN's own": withParameter(as("plain", new(proxy).start(t, server)), "options=-c%20role%3Dapp"),
 	} {
 		t.Run(name, func(t *testing.T) {
-			g := testgate.Start(t, testgate.Setup{Server: server, DSN: dsn, Policy: "tables: {deny: [hr.people]}"})
+			g := testgate.Start(t, testgate.Setup{Server: server, Database: "staff", DSN: dsn, Policy: "tables: {deny: [hr.people]}"})
 			connectRaw(t, g.URL()).want(queries("SET search_path = hr, public", "TABLE people", "TABLE public.people"),
-				"done", "ready I", "ERROR 42501 at 7: selectgate: table: hr.people", "ready I", `row ["harmless"]`, "done", "ready I")
+				"done", "status search_path", "ready I", "ERROR 42501 at 7: selectgate: table: hr.people", "ready I", `row ["harmless"]`, "done", "ready I")
 		})
 	}
 }
