@@ -48,18 +48,23 @@ func TestAStatementIsJudgedByTheHostThatRunsIt(t *testing.T) {
 			if err := server.CreateDatabase(t.Context(), "drifted"); err != nil {
 				t.Fatal(err)
 			}
-			dbtest.Exec(t, server, "drifted", "DROP USER IF EXISTS drifted", login, "CREATE TABLE secrets AS SELECT 'SECRET' AS v", script)
+			dbtest.Exec(t, server, "drifted", "DROP USER IF EXISTS drifted", login, "CREATE TABLE secrets AS SELECT 'SECRET' AS v", script, "CREATE VIEW later AS SELECT v FROM report")
 		}
-		var up atomic.Bool
-		door, _ := startRelay(t, first.Address(), pass, func(to net.Conn, piece []byte, ended <-chan struct{}) error {
-			if !up.Load() {
-				return errors.New("down")
-			}
-			return pass(to, piece, ended)
-		})
+		var firstUp, secondUp atomic.Bool
+		secondUp.Store(true)
+		door := func(server *testdb.Server, up *atomic.Bool) string {
+			address, _ := startRelay(t, server.Address(), pass, func(to net.Conn, piece []byte, ended <-chan struct{}) error {
+				if !up.Load() {
+					return errors.New("down")
+				}
+				return pass(to, piece, ended)
+			})
+			return address
+		}
+		hosts := door(first, &firstUp) + "," + door(second, &secondUp)
 		g := testgate.Start(t, testgate.Setup{
 			Server: second, Database: "drifted", Policy: "tables: {deny: [secrets]}",
-			DSN: fmt.Sprintf("%s://drifted:drifted@%s,%s/drifted", second.Engine.Dialect(), door, second.Address()),
+			DSN: fmt.Sprintf("%s://drifted:drifted@%s/drifted", second.Engine.Dialect(), hosts),
 		})
 		stays, moves, drifts := g.Conn(t), g.Conn(t), g.Conn(t)
 		want := func(conn *sql.Conn, query, want string) {
@@ -70,12 +75,29 @@ func TestAStatementIsJudgedByTheHostThatRunsIt(t *testing.T) {
 		}
 		want(stays, "SELECT v FROM report", "second")
 
-		up.Store(true) // and the next links go there
+		firstUp.Store(true) // and the next links go there
 		want(moves, "SELECT name FROM host", "first")
 		want(moves, "SELECT v FROM report", "refused: table")
 		want(drifts, "SELECT v FROM report", "refused: upstream")
 		want(drifts, "SELECT v FROM report", "refused: table")
 		want(stays, "SELECT v FROM report", "second")
+
+		secondUp.Store(false)
+		want(stays, "SELECT v FROM later", "refused: table")
+		secondUp.Store(true)
+		want(stays, "SELECT v FROM later", "second")
+
+		// The first host is left with room for a link or for its catalog, and not for both.
+		limit := "ALTER ROLE drifted CONNECTION LIMIT 1"
+		if second.Engine.Dialect() == classify.MySQL {
+			limit = "ALTER USER drifted WITH MAX_USER_CONNECTIONS 1"
+		}
+		dbtest.Exec(t, first, "drifted", limit)
+		g.Restart(t)
+		g.Warnings()
+		cramped := g.Conn(t)
+		said(t, cramped, "SELECT name FROM host")
+		want(cramped, "SELECT name FROM host", "second")
 	})
 }
 

@@ -60,7 +60,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "The gateway cannot log in to database {{ $labels.database }}. See: selectgate status"
+          summary: "The gateway cannot read database {{ $labels.database }}. See: selectgate status"
 
       - alert: SelectgateDown
         # Without this, a gateway that has stopped would silence all the others.

@@ -56,13 +56,7 @@ func checkCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		verdict := checker.Check(sql)
-		if odd := checker.OddSpace(sql, verdict); odd != "" && verdict.Refusal != nil {
-			verdict.Refusal = classify.Refuse(verdict.Refusal.Rule, "%s", odd)
-		} else if odd != "" {
-			fmt.Fprintln(cmd.ErrOrStderr(), "selectgate:", odd)
-		}
-		return printCheck(cmd.OutOrStdout(), &policy.Explanation{Refusal: verdict.Refusal, Tables: verdict.Tables, Fingerprint: verdict.Fingerprint}, *asJSON)
+		return printCheck(cmd, policy.Judged(sql, checker.Check(sql), checker.Check), *asJSON)
 	}
 	return cmd
 }
@@ -91,7 +85,7 @@ func checkLive(c *control, args []string, agent, database, dialectName string, s
 	} else if err != nil {
 		return err
 	}
-	return printCheck(c.OutOrStdout(), answer.Explanation, c.json)
+	return printCheck(c.Command, answer.Explanation, c.json)
 }
 
 // givenSQL returns the argument, or else standard input.
@@ -146,7 +140,10 @@ type checkReport struct {
 }
 
 // printCheck returns errReported for a refusal.
-func printCheck(w io.Writer, verdict *policy.Explanation, asJSON bool) (err error) {
+func printCheck(cmd *cobra.Command, verdict *policy.Explanation, asJSON bool) (err error) {
+	if verdict.Warning != "" {
+		fmt.Fprintln(cmd.ErrOrStderr(), "selectgate:", verdict.Warning)
+	}
 	report := checkReport{Verdict: "allowed", Tables: []string{}, Fingerprint: verdict.Fingerprint, Because: verdict.Steps, Send: verdict.Send}
 	for _, table := range verdict.Tables {
 		report.Tables = append(report.Tables, table.String())
@@ -177,9 +174,9 @@ func printCheck(w io.Writer, verdict *policy.Explanation, asJSON bool) (err erro
 		}, lines[i])
 	}
 	if asJSON {
-		err = printJSON(w, report)
+		err = printJSON(cmd.OutOrStdout(), report)
 	} else {
-		_, err = fmt.Fprintln(w, strings.Join(lines, "\n"))
+		_, err = fmt.Fprintln(cmd.OutOrStdout(), strings.Join(lines, "\n"))
 	}
 	if err == nil && verdict.Refusal != nil {
 		return errReported

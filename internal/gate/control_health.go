@@ -16,9 +16,11 @@ import (
 type DatabaseStatus struct {
 	Name    string           `json:"name"`
 	Dialect classify.Dialect `json:"dialect"`
-	// State is "up", "down", or "unknown" until the first login has ended.
+	// State is "up", "down", "failing" if logins work but the catalog cannot be read, or "unknown" until the first login has ended.
 	State   string    `json:"state"`
 	Checked time.Time `json:"checked,omitzero"`
+	// Silent is set if a later login is under way, and has had no answer yet.
+	Silent bool `json:"silent,omitempty"`
 	// Host is the one that took the login.
 	Host string `json:"host,omitempty"`
 	// LastError stays after the database has come back, until the next reload.
@@ -74,8 +76,9 @@ func (p *pings) stop() {
 
 func (g *Gate) databaseStatus(targets map[string]dsn.Target) (list []DatabaseStatus) {
 	var awaited []<-chan struct{}
+	recently := time.Now().Add(-healthAge)
 	for name, target := range targets {
-		if time.Since(target.Health().Checked) > healthAge {
+		if target.Health().Checked.Before(recently) {
 			if done := g.pings.start(name, target); done != nil {
 				awaited = append(awaited, done)
 			}
@@ -96,9 +99,12 @@ func (g *Gate) databaseStatus(targets map[string]dsn.Target) (list []DatabaseSta
 			LastError: clip(health.LastError, maxErrorBytes), LastErrorAt: health.LastErrorAt.UTC(),
 		}
 		if health.Server != (dsn.Server{}) {
-			line.State, line.Host = "up", health.Server.String()
+			line.State, line.Host, line.Silent = "up", health.Server.String(), health.Checked.Before(recently)
 		} else if health.Checked.IsZero() {
 			line.State = "unknown"
+		}
+		if health.Unread {
+			line.State = "failing"
 		}
 		list = append(list, line)
 	}

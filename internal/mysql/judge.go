@@ -28,7 +28,7 @@ func (c *Conn) confirmVerdicts(ctx context.Context) error {
 	if err == nil {
 		return nil
 	}
-	if err = c.database.dialer.Explain(ctx, err); errors.Is(err, upstream.Unreachable) {
+	if err = c.database.dialer.Explain(ctx, err); errors.Is(err, upstream.Unreachable) || errors.Is(err, upstream.Full) {
 		c.drop() // or the link would keep the session on that server
 	}
 	return err

@@ -52,7 +52,7 @@ func (c *Conn) confirmVerdicts(ctx context.Context, l *link.Link) error {
 	if err == nil {
 		return nil
 	}
-	if err = link.Explain(ctx, err, c.database.log); errors.Is(err, upstream.Unreachable) {
+	if err = link.Explain(ctx, err, c.database.log); errors.Is(err, upstream.Unreachable) || errors.Is(err, upstream.Full) {
 		l.Close() // or it would keep the session on that server
 	}
 	return err

@@ -60,8 +60,8 @@ func entries(t *testing.T, g *testgate.Gateway) doctor.Finding {
 type door struct {
 	address string
 	open    chan struct{}
-	// broken makes it hang up instead.
-	broken atomic.Bool
+	// broken makes it hang up instead, and frozen hold new connections for good.
+	broken, frozen atomic.Bool
 }
 
 func newDoor(t *testing.T, database *testdb.Server) *door {
@@ -71,8 +71,12 @@ func newDoor(t *testing.T, database *testdb.Server) *door {
 	d := &door{address: listener.Addr().String(), open: make(chan struct{})}
 	relay := func(near net.Conn) {
 		defer near.Close()
+		open := d.open
+		if d.frozen.Load() {
+			open = nil
+		}
 		select {
-		case <-d.open:
+		case <-open:
 		case <-t.Context().Done():
 			return
 		}
@@ -235,7 +239,33 @@ func TestStatusAndMetricsShowEachDatabasesHealth(t *testing.T) {
 		if got := status(t, g).Databases[0]; got.LastError == "" || got.Host != door.address || scrape(t, g)[lastError] == 0 {
 			t.Errorf("afterwards: %+v", got)
 		}
+
+		door.frozen.Store(true)
+		dbtest.Eventually(t, "status to say that the database is silent", func() bool {
+			printed.Reset()
+			check(t, admin.PrintStatus(&printed, status(t, g)))
+			return strings.Contains(printed.String(), "no answer yet; up at ")
+		})
 	})
+}
+
+func TestStatusShowsACatalogThatCannotBeRead(t *testing.T) {
+	database := dbtest.Newest(t, classify.Postgres)
+	check(t, database.CreateDatabase(t.Context(), "hardened"))
+	dbtest.Exec(t, database, "hardened", "DROP ROLE IF EXISTS hardened", "CREATE ROLE hardened LOGIN PASSWORD 'hardened'", "REVOKE SELECT ON pg_proc FROM public")
+	g, _ := monitored(t, testgate.Setup{Server: database, Database: "hardened", DSN: "postgres://hardened:hardened@" + database.Address() + "/hardened"})
+	conn := g.Conn(t)
+	if _, err := conn.ExecContext(t.Context(), "SELECT 1"); testgate.Rule(err) != classify.RuleUpstream {
+		t.Fatalf("got %v", err)
+	}
+	if got := status(t, g).Databases[0]; got.State != "failing" || !strings.Contains(got.LastError, "pg_proc") || scrape(t, g)[`database_up{database="hardened"}`] != 0 {
+		t.Errorf("got %+v", got)
+	}
+	dbtest.Exec(t, database, "hardened", "GRANT SELECT ON pg_proc TO public")
+	_, err := conn.ExecContext(t.Context(), "SELECT 1")
+	if check(t, err); status(t, g).Databases[0].State != "up" || scrape(t, g)[`database_up{database="hardened"}`] != 1 {
+		t.Errorf("afterwards: %+v", status(t, g).Databases)
+	}
 }
 
 func TestKnownSeriesStartAtZero(t *testing.T) {

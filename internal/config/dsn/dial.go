@@ -7,9 +7,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
-	"sync"
 	"time"
 )
 
@@ -28,41 +25,6 @@ func (r Rejection) Unwrap() error { return r.Err }
 func Rejected(err error) bool {
 	return errors.As(err, new(Rejection)) || errors.As(err, new(*tls.CertificateVerificationError)) ||
 		errors.As(err, new(x509.UnknownAuthorityError)) || errors.As(err, new(x509.CertificateInvalidError))
-}
-
-// A history is what the connections to one database have learnt. All copies of a Target share it.
-type history struct {
-	mu        sync.Mutex
-	health    Health
-	timedOut  map[Server]time.Time
-	passwords map[Server]*fetch
-}
-
-// Health is what came of the latest attempts to connect.
-type Health struct {
-	// Checked is when the latest attempt ended, and is zero if there has been none.
-	Checked time.Time
-	// Server is the one that it reached, and is zero if it failed.
-	Server Server
-	// LastError outlasts the failure. It may be that of one host, while another took over.
-	LastError   string
-	LastErrorAt time.Time
-}
-
-// Tracked returns the target with an empty history, in which Connect keeps passwords and health.
-func (t Target) Tracked() Target {
-	t.history = &history{timedOut: map[Server]time.Time{}, passwords: map[Server]*fetch{}}
-	return t
-}
-
-// Health returns the health of a tracked target.
-func (t Target) Health() Health {
-	if t.history == nil {
-		return Health{}
-	}
-	t.history.mu.Lock()
-	defer t.history.mu.Unlock()
-	return t.history.health
 }
 
 // Connect logs in to the first of the target's servers that will do, as libpq does: it goes on after one
@@ -123,7 +85,7 @@ func Connect[C any](ctx context.Context, t Target, patience time.Duration, logIn
 // would cost every connection its timeout, and a caller in a hurry would never get to the next.
 const passOver = 30 * time.Second
 
-// attempts returns a target for each server, with those apart that have timed out lately.
+// attempts returns a target for each server, with those apart that have lately timed out, or whose catalog could not be read.
 func (t Target) attempts() (prompt, late []Target) {
 	t.history.mu.Lock()
 	defer t.history.mu.Unlock()
@@ -134,64 +96,11 @@ func (t Target) attempts() (prompt, late []Target) {
 		} else if len(t.Others) > 0 {
 			one.SessionAttrs = "standby"
 		}
-		if time.Since(t.history.timedOut[server]) < passOver {
+		if time.Since(t.history.timedOut[server]) < passOver || time.Since(t.history.unread[server]) < passOver {
 			late = append(late, one)
 		} else {
 			prompt = append(prompt, one)
 		}
 	}
 	return prompt, late
-}
-
-// InOrder returns the servers with first, if it is one, ahead of the others, and those last that have timed out lately.
-func (t Target) InOrder(first Server) []Server {
-	lately := time.Now().Add(-passOver)
-	rank := func(s Server) int {
-		switch {
-		case t.TimedOutSince(s, lately):
-			return 2
-		case s != first:
-			return 1
-		default:
-			return 0
-		}
-	}
-	servers := t.Servers()
-	slices.SortStableFunc(servers, func(a, b Server) int { return rank(a) - rank(b) })
-	return servers
-}
-
-// TimedOutSince reports whether a login to a server has timed out after a time. That counts against a server
-// only if there are others to turn to.
-func (t Target) TimedOutSince(server Server, since time.Time) bool {
-	if len(t.Others) == 0 || t.history == nil {
-		return false
-	}
-	t.history.mu.Lock()
-	defer t.history.mu.Unlock()
-	return t.history.timedOut[server].After(since)
-}
-
-func (h *history) noteTimeout(server Server) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.timedOut[server] = time.Now()
-}
-
-// note records the end of an attempt to connect. One that was pinned to a server does not speak for the database.
-func (t Target) note(reached Server, trouble error) {
-	if t.pinned {
-		return
-	}
-	t.history.mu.Lock()
-	defer t.history.mu.Unlock()
-	t.history.health.Checked, t.history.health.Server = time.Now(), reached
-	t.history.noteError(trouble)
-}
-
-// noteError is called with mu held.
-func (h *history) noteError(err error) {
-	if err != nil {
-		h.health.LastError, h.health.LastErrorAt = strings.Join(strings.Fields(err.Error()), " "), time.Now()
-	}
 }

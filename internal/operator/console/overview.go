@@ -31,6 +31,8 @@ func (c *Console) overview(v *visit) (any, error) {
 		detail := string(db.Dialect) + " at " + db.Host
 		if db.State != "up" {
 			detail = cmp.Or(db.LastError, "No login has ended yet.")
+		} else if db.Silent {
+			db.State, detail = "silent", "No answer yet. It was up at "+db.Checked.Format(time.RFC3339)+"."
 		}
 		page.Parts = append(page.Parts, part{"Database " + db.Name, tones[db.State], db.State, detail})
 	}

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -15,6 +16,8 @@ type Explanation struct {
 	Refusal     *classify.Refusal `json:"refusal"`
 	Tables      []classify.Table  `json:"tables"`
 	Fingerprint string            `json:"fingerprint"`
+	// Warning says why a text that is allowed may not mean what it seems to.
+	Warning string `json:"warning,omitempty"`
 	// Send holds the text that the server would get for each statement that reads.
 	Send  []string `json:"send"`
 	Steps []Step   `json:"steps"`
@@ -35,6 +38,17 @@ func (s Step) String() string {
 	return s.Name + ": " + s.Reason.String()
 }
 
+// Judged explains the verdict that judge gave on a text, with no steps. It names an unusual space that has changed it.
+func Judged(sql string, verdict *classify.Verdict, judge func(string) *classify.Verdict) *Explanation {
+	e := &Explanation{Refusal: verdict.Refusal, Tables: verdict.Tables, Fingerprint: verdict.Fingerprint}
+	if odd := oddSpace(sql, verdict, judge); odd != "" && e.Refusal != nil {
+		e.Refusal = classify.Refuse(e.Refusal.Rule, "%s", odd)
+	} else {
+		e.Warning = odd
+	}
+	return e
+}
+
 // Explain judges a text for a new session of an agent, against the live catalog. It runs nothing. Unlike a
 // refusal, which is for the agent, its steps name what is hidden.
 func Explain(ctx context.Context, cfg *config.Config, agent *config.Agent, database, sql string) (*Explanation, error) {
@@ -45,7 +59,10 @@ func Explain(ctx context.Context, cfg *config.Config, agent *config.Agent, datab
 	if err != nil {
 		return nil, err
 	}
-	e := &Explanation{Refusal: verdict.Refusal, Tables: verdict.Tables, Fingerprint: verdict.Fingerprint}
+	e := Judged(sql, verdict, func(respaced string) *classify.Verdict {
+		other, _ := db.Judge(ctx, respaced, agent.Policy) // if that fails, no space is blamed
+		return cmp.Or(other, verdict)
+	})
 	for _, statement := range verdict.Statements {
 		if verdict.Refusal == nil && slices.Contains([]classify.Kind{classify.Read, classify.Declare, classify.Prepare}, statement.Kind) {
 			e.Send = append(e.Send, statement.Text(sql))

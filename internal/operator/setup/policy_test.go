@@ -74,6 +74,7 @@ func TestAPolicyIsShownExplainedAndRemoved(t *testing.T) {
 		wantText(t, live(1, "SELECT email FROM people"), `^refused: table: .*"id"`)
 		wantText(t, live(0, "--set", "id=4711", "SELECT email AS canary FROM people"), `^allowed: reads \w+\.people$`, `^would send: SELECT email AS canary FROM +\(SELECT .*4711`)
 		wantText(t, live(1, "--json", "SELECT pin FROM vault"), `"rule": "table"`, `"line": 11`)
+		wantText(t, live(1, "SELECT * FROM\u00a0people"), `^refused: parse: character 14 is a no-break space`)
 		wantText(t, live(2, "--database", "crm", "SELECT 1"), "none of agent")
 		if strings.Contains(serverLog(), "canary") {
 			t.Error("a checked text reached the server")

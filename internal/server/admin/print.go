@@ -131,8 +131,11 @@ func PrintStatus(w io.Writer, status gate.Status) error {
 func printDatabases(w io.Writer, databases []gate.DatabaseStatus) error {
 	rows := [][]string{{"DATABASE", "DIALECT", "STATE", "HOST", "LAST ERROR"}}
 	for _, db := range databases {
-		if db.State == "down" {
-			db.State = "DOWN"
+		switch {
+		case db.State == "down", db.State == "failing":
+			db.State = strings.ToUpper(db.State)
+		case db.Silent:
+			db.State = "no answer yet; up at " + db.Checked.Format(time.RFC3339)
 		}
 		if db.LastError != "" {
 			db.LastError = db.LastErrorAt.Format(time.RFC3339) + ": " + db.LastError

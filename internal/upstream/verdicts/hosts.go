@@ -48,6 +48,21 @@ func (h *Hosts[S]) Close() {
 	}
 }
 
+// judge lets the database's health, and the choice of a server for the next link, follow a catalog that cannot be read.
+func (h *Hosts[S]) judge(ctx context.Context, server dsn.Server, q Question[S]) (*classify.Verdict, error) {
+	verdict, err := h.judges[server].Classify(ctx, q.SQL, q.Session, q.Policy)
+	if err == nil || !isFinal(ctx, err) {
+		h.target.Load().NoteCatalog(server, err)
+	}
+	return verdict, err
+}
+
+// isFinal reports whether a Judge's error is the call's own, which another server would not mend.
+func isFinal(ctx context.Context, err error) bool {
+	_, refused := errors.AsType[*classify.Refusal](err)
+	return refused || ctx.Err() != nil
+}
+
 // slow is how long a server's Judge may take before the server is suspected of being frozen or gone.
 const slow = time.Second
 
@@ -64,13 +79,13 @@ func (h *Hosts[S]) ask(ctx context.Context, server dsn.Server, q Question[S]) (*
 			giveUp(err)
 		}
 	}).Stop()
-	return h.judges[server].Classify(ctx, q.SQL, q.Session, q.Policy)
+	return h.judge(ctx, server, q)
 }
 
 // An Asker gets one session's verdicts, from the server that the session was last on. It is not safe for concurrent use.
 type Asker[S comparable] struct {
 	hosts *Hosts[S]
-	// answers are the present call's, and all hold on server. next is where the next call starts.
+	// answers are the present call's, and all hold on server. next, where the next call starts, is that of the last link.
 	answers      []answer[S]
 	server, next dsn.Server
 }
@@ -90,21 +105,20 @@ func (a *Asker[S]) Begin() { a.answers, a.server = nil, a.next }
 
 // Classify is that of the first server's Judge to answer.
 func (a *Asker[S]) Classify(ctx context.Context, sql string, session S, policy *classify.Policy) (verdict *classify.Verdict, err error) {
-	target := a.hosts.target.Load()
+	target, q := a.hosts.target.Load(), Question[S]{sql, session, policy}
 	if len(a.hosts.judges) == 1 {
-		return a.hosts.judges[target.Server()].Classify(ctx, sql, session, policy)
+		return a.hosts.judge(ctx, target.Server(), q)
 	}
-	q := Question[S]{sql, session, policy}
 	for _, server := range target.InOrder(a.server) {
 		verdict, err = a.hosts.ask(ctx, server, q)
 		if err == nil {
-			err = a.Confirm(ctx, server)
+			err = a.move(ctx, server)
 		}
 		if err == nil {
 			a.answers = append(a.answers, answer[S]{q, verdict})
 			return verdict, nil
 		}
-		if _, refused := errors.AsType[*classify.Refusal](err); refused || ctx.Err() != nil {
+		if isFinal(ctx, err) {
 			break
 		}
 	}
@@ -113,7 +127,12 @@ func (a *Asker[S]) Classify(ctx context.Context, sql string, session S, policy *
 
 // Confirm must come before anything of the call is sent to a server. It returns nil if the call's verdicts are the same there.
 func (a *Asker[S]) Confirm(ctx context.Context, server dsn.Server) error {
-	if a.next = server; server == a.server {
+	a.next = server
+	return a.move(ctx, server)
+}
+
+func (a *Asker[S]) move(ctx context.Context, server dsn.Server) error {
+	if server == a.server {
 		return nil
 	}
 	for _, before := range a.answers {

@@ -1,4 +1,4 @@
-package setup
+package policy
 
 import (
 	"fmt"
@@ -22,26 +22,26 @@ func plainSpace(r rune) rune {
 	return r
 }
 
-// OddSpace describes the first unusual space that changes what a text means, or returns "". One inside
-// a string or a comment changes nothing. verdict is what Check gave for the text.
-func (c *Checker) OddSpace(sql string, verdict *classify.Verdict) string {
+// oddSpace describes the first unusual space that changes what a text means, or returns "". One inside
+// a string or a comment changes nothing. verdict is what judge gave for the text.
+func oddSpace(sql string, verdict *classify.Verdict, judge func(string) *classify.Verdict) string {
 	var offsets []int
 	for offset, r := range sql {
 		if plainSpace(r) != r {
 			offsets = append(offsets, offset)
 		}
 	}
-	if offsets == nil || int64(len(sql)) > c.MaxBytes {
+	if offsets == nil || verdict.Refusal != nil && verdict.Refusal.Rule == classify.RuleSize {
 		return ""
 	}
-	meant := meaning(c.Check(strings.Map(plainSpace, sql)))
+	meant := meaning(judge(strings.Map(plainSpace, sql)))
 	if meaning(verdict) == meant {
 		return ""
 	}
 	// The last one is to blame unless the text already goes wrong with only earlier ones left in.
 	at := offsets[sort.Search(len(offsets)-1, func(i int) bool {
 		next := offsets[i+1]
-		return meaning(c.Check(sql[:next]+strings.Map(plainSpace, sql[next:]))) != meant
+		return meaning(judge(sql[:next]+strings.Map(plainSpace, sql[next:]))) != meant
 	})]
 	r, _ := utf8.DecodeRuneInString(sql[at:])
 	name := "an unusual space"
