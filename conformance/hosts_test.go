@@ -53,12 +53,12 @@ func TestAStatementIsJudgedByTheHostThatRunsIt(t *testing.T) {
 		var firstUp, secondUp atomic.Bool
 		secondUp.Store(true)
 		door := func(server *testdb.Server, up *atomic.Bool) string {
-			address, _ := startRelay(t, server.Address(), pass, func(to net.Conn, piece []byte, ended <-chan struct{}) error {
+			address, _ := startRelay(t, server.Address(), func(to net.Conn, piece []byte, ended <-chan struct{}) error {
 				if !up.Load() {
 					return errors.New("down")
 				}
 				return pass(to, piece, ended)
-			})
+			}, pass)
 			return address
 		}
 		hosts := door(first, &firstUp) + "," + door(second, &secondUp)

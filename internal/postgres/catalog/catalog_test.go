@@ -129,7 +129,7 @@ func TestOutageFailsClosedAndEndsByItself(t *testing.T) {
 
 func TestCachedVerdictsEqualUncachedOnes(t *testing.T) {
 	server := dbtest.Newest(t, classify.Postgres)
-	c := database(t, server, "cached", scopeSchema, "DROP ROLE IF EXISTS open", "CREATE ROLE open SUPERUSER")
+	c := database(t, server, "cached", scopeSchema)
 	policies := []*classify.Policy{defaultPolicy, policyOf(t, "deny:public.secrets"), policyOf(t, "allow:open.* function:tokens")}
 	texts := []string{
 		"TABLE secrets", "RESET ALL; TABLE secrets", "TABLE second_view", "TABLE missing", "SELECT tokens()", "BEGIN READ ONLY",

@@ -17,6 +17,7 @@ CREATE TABLE "Secrets"(id int);
 CREATE TABLE "geheimnisse_ä"(id int);
 CREATE TABLE a_name_of_exactly_sixty_three_bytes_which_the_server_cuts_to_it(id int);
 CREATE SCHEMA open; CREATE TABLE open.secrets(id int);
+DO 'BEGIN CREATE ROLE open SUPERUSER; EXCEPTION WHEN duplicate_object OR unique_violation THEN END';
 CREATE SCHEMA hr; CREATE TABLE hr.pay(id int);
 CREATE VIEW orders_view AS SELECT lower(id::text), count(*) OVER () FROM (SELECT * FROM orders) o;
 CREATE VIEW secrets_view AS SELECT id FROM secrets;
@@ -83,7 +84,15 @@ func TestTableScope(t *testing.T) {
 		t.Run("the path skips a schema that the login cannot use", func(t *testing.T) {
 			dbtest.Exec(t, server, "scope", "CREATE ROLE plain LOGIN PASSWORD 'plain'")
 			plain := open(t, "postgres://plain:plain@"+server.Address()+"/scope?sslmode=disable")
-			expect(t, plain, "deny:public.secrets", classify.RuleTable, "SET search_path = open, public; TABLE secrets\nTABLE second_view")
+			session := usual
+			session.User = "plain"
+			for _, catalog := range []*judged{plain, c} { // whatever the role of the catalog's own connection
+				for _, sql := range []string{"SET search_path = open, public; TABLE secrets", "TABLE second_view"} {
+					if verdict := verdictOn(t, catalog, sql, session, policyOf(t, "deny:public.secrets")); ruleOf(verdict) != classify.RuleTable {
+						t.Errorf("%s: got %v", sql, verdict.Refusal)
+					}
+				}
+			}
 		})
 	})
 }
