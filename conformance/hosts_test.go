@@ -16,16 +16,6 @@ import (
 	"github.com/selectgate/selectgate/internal/testing/testgate"
 )
 
-func onNewestOfEach(t *testing.T, test func(*testing.T, *testdb.Server)) {
-	t.Parallel()
-	for _, dialect := range []classify.Dialect{classify.Postgres, classify.MySQL} {
-		t.Run(string(dialect), func(t *testing.T) {
-			t.Parallel()
-			test(t, dbtest.Newest(t, dialect))
-		})
-	}
-}
-
 // said returns a query's one value, or the rule that refuses it.
 func said(t *testing.T, conn *sql.Conn, query string) (value string) {
 	if err := conn.QueryRowContext(t.Context(), query).Scan(&value); err != nil {
@@ -35,7 +25,8 @@ func said(t *testing.T, conn *sql.Conn, query string) (value string) {
 }
 
 func TestAStatementIsJudgedByTheHostThatRunsIt(t *testing.T) {
-	onNewestOfEach(t, func(t *testing.T, second *testdb.Server) {
+	t.Parallel()
+	eachDialect(t, func(t *testing.T, second *testdb.Server) {
 		first := dbtest.Start(t, second.Engine, testdb.Options{})
 		login := "CREATE ROLE drifted LOGIN PASSWORD 'drifted' IN ROLE pg_read_all_data"
 		if second.Engine.Dialect() == classify.MySQL {
@@ -102,7 +93,8 @@ func TestAStatementIsJudgedByTheHostThatRunsIt(t *testing.T) {
 }
 
 func TestAFrozenHostCostsOneSessionItsCallAndNoOther(t *testing.T) {
-	onNewestOfEach(t, func(t *testing.T, server *testdb.Server) {
+	t.Parallel()
+	eachDialect(t, func(t *testing.T, server *testdb.Server) {
 		dbtest.Shop(t, server)
 		var frozen atomic.Bool
 		thaw := newBarrier(t)

@@ -64,6 +64,10 @@ func (c *Column) baseType() string { return c.Type[:strings.IndexAny(c.Type+" ",
 
 func (c *Column) kind() valueKind { return valueKinds[c.baseType()] }
 
+func (c *Column) isInteger() bool {
+	return c.kind() == numberValue && strings.HasSuffix(c.baseType(), "int")
+}
+
 // isText reports whether the column can hold any text, and so a mask's.
 func (c *Column) isText() bool {
 	return strings.HasSuffix(c.baseType(), "char") || strings.HasSuffix(c.baseType(), "text")

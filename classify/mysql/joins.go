@@ -2,13 +2,12 @@ package mysql
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/selectgate/selectgate/classify/mysql/internal/lex"
 )
 
-// joinWords end an ON clause.
-var joinWords = setOf(", JOIN INNER CROSS NATURAL STRAIGHT_JOIN ON USING WHERE")
+// joinWords end an ON clause, but not the FROM clause.
+var joinWords = setOf(", JOIN INNER CROSS NATURAL STRAIGHT_JOIN ON USING")
 
 // joinConditions returns the conditions of ON clauses that a source's row must meet to matter. ts follows
 // its name. An outer join keeps the rows of one side that meet none, so the search ends at a LEFT JOIN,
@@ -56,11 +55,10 @@ const maxCarried = 200
 // carriesTo reports whether the comparison holds for a column that equals its own: where a.id = 7 and
 // b.a_id = a.id, b.a_id = 7 too. That takes two columns that compare alike.
 func (c comparison) carriesTo(other *Column) bool {
-	isInteger := func(c *Column) bool { return c.kind() == numberValue && strings.HasSuffix(c.baseType(), "int") }
 	switch {
 	case other == nil || c.isParam() || len(c.rest) > maxCarried:
 		return false
-	case isInteger(c.column) && isInteger(other):
+	case c.column.isInteger() && other.isInteger():
 		return !slices.ContainsFunc(c.rest, func(t lex.Token) bool { return t.Kind == lex.String })
 	default:
 		return c.column.isText() && c.column.baseType() == other.baseType() && c.column.Collation == other.Collation

@@ -47,7 +47,7 @@ func asTypeOf(column *Column, expression string) string {
 	switch base := column.baseType(); {
 	case column.isText() && column.Charset != "":
 		return fmt.Sprintf("CONVERT(%s USING %s) COLLATE %s", expression, column.Charset, column.Collation)
-	case strings.HasSuffix(base, "int") && column.kind() == numberValue:
+	case column.isInteger():
 		if target = "SIGNED"; strings.Contains(column.Type, "unsigned") {
 			target = "UNSIGNED"
 		}

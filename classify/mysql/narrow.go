@@ -39,10 +39,11 @@ func (w *walker) narrow(s *source, ts tokens) (inside []classify.Edit) {
 	if w.narrowed++; w.narrowed > maxNarrowed {
 		return nil
 	}
-	where, on := conjuncts(whereClause(ts)), joinConditions(s, ts)
-	equal := w.equated(s, slices.Concat(where, on))
+	where := conjuncts(whereClause(ts))
+	conditions := slices.Concat(where, joinConditions(s, ts))
+	equal := w.equated(s, conditions)
 	var constants, params []comparison
-	for i, condition := range slices.Concat(where, on) {
+	for i, condition := range conditions {
 		inWhere := i < len(where)
 		switch c, ok := w.comparison(condition); {
 		case !ok || len(w.unwrapping.over(condition)) > 0:
@@ -173,7 +174,7 @@ func (w *walker) comparison(ts tokens) (c comparison, ok bool) {
 	switch {
 	case c.flipped:
 	case len(rest) == 2 && rest[0].Key == "=" && rest[1].Kind == lex.Param:
-		return c, strings.HasSuffix(c.column.baseType(), "int") && c.column.kind() == numberValue
+		return c, c.column.isInteger()
 	case orderings[rest.at(0).Key]:
 		operands = []tokens{rest[1:]}
 	case rest.take("BETWEEN"):

@@ -2,7 +2,6 @@ package mysql
 
 import (
 	"context"
-	"errors"
 
 	"github.com/selectgate/selectgate/classify"
 	myclassify "github.com/selectgate/selectgate/classify/mysql"
@@ -28,7 +27,7 @@ func (c *Conn) confirmVerdicts(ctx context.Context) error {
 	if err == nil {
 		return nil
 	}
-	if err = c.database.dialer.Explain(ctx, err); errors.Is(err, upstream.Unreachable) || errors.Is(err, upstream.Full) {
+	if err = c.database.dialer.Explain(ctx, err); upstream.IsOutage(err) {
 		c.drop() // or the link would keep the session on that server
 	}
 	return err

@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/selectgate/selectgate/classify"
@@ -52,7 +51,7 @@ func (c *Conn) confirmVerdicts(ctx context.Context, l *link.Link) error {
 	if err == nil {
 		return nil
 	}
-	if err = link.Explain(ctx, err, c.database.log); errors.Is(err, upstream.Unreachable) || errors.Is(err, upstream.Full) {
+	if err = link.Explain(ctx, err, c.database.log); upstream.IsOutage(err) {
 		l.Close() // or it would keep the session on that server
 	}
 	return err

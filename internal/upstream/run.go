@@ -31,6 +31,9 @@ var Unreachable = classify.Refuse(classify.RuleUpstream,
 var Full = classify.Refuse(classify.RuleUpstream,
 	"the database is out of connections; try again in a few seconds, and ask the DBA to raise its limit or to set pool.size")
 
+// IsOutage reports whether err is Unreachable or Full.
+func IsOutage(err error) bool { return errors.Is(err, Unreachable) || errors.Is(err, Full) }
+
 // Explain logs why a link could not be made or the catalog could not be read, and returns what a client
 // is told. full says that the server has turned a connection away for lack of room.
 func Explain(ctx context.Context, cause error, full bool, log *zap.Logger) error {

@@ -43,19 +43,6 @@ func newJudged(database string, connect func(context.Context) (*client.Conn, err
 
 func (j *judged) Close() { j.Judge.Close() }
 
-// occupy holds a reader's turn until release, as a slow reading would.
-func occupy(t *testing.T, r *facts.Reader[*conn]) (release func()) {
-	t.Helper()
-	taken, released := make(chan struct{}), make(chan struct{})
-	go r.Use(t.Context(), func(context.Context, *conn) error { //nolint:errcheck // the work has none
-		close(taken)
-		<-released
-		return nil
-	})
-	<-taken
-	return func() { close(released) }
-}
-
 // open loads the corpus schema into a database and returns its catalog.
 func open(t *testing.T, server *testdb.Server, database string) *judged {
 	t.Helper()
@@ -287,7 +274,7 @@ func TestFactsAreKeptFreshUntilTheyAreForgotten(t *testing.T) {
 	age(c, time.Minute)
 	c.Refresh(t.Context())
 
-	release := occupy(t, c.quick) // so a call that had to read would never return
+	release := dbtest.Occupy(t, c.quick) // so a call that had to read would never return
 	again, _ := c.Classify(t.Context(), "TABLE orders", mysql.Session{}, nil)
 	changed, _ := c.Classify(t.Context(), "TABLE customers", mysql.Session{Database: "kept"}, nil)
 	release()

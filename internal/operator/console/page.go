@@ -24,9 +24,9 @@ const (
 // tones give the words for a state their colour.
 var tones = map[string]string{
 	"up": "good", "active": "good", "ok": "good", "open": "good", "note": "good", "allowed": "good",
-	"paused": "warn", "limited": "warn", "warning": "warn", "error": "warn", "timeout": "warn", "overflow": "warn", "truncated": "warn", "cancelled": "warn",
+	"paused": "warn", "silent": "warn", "limited": "warn", "warning": "warn", "error": "warn", "timeout": "warn", "overflow": "warn", "truncated": "warn", "cancelled": "warn",
 	"down": "bad", "failing": "bad", "halted": "bad", "blocked": "bad", "revoked": "bad", "problem": "bad", "refused": "bad",
-	"silent": "warn", "masked": "info", "filtered": "info", "running": "info",
+	"masked": "info", "filtered": "info", "running": "info",
 }
 
 // pages are parsed at their first use, so that the other commands do not pay for it.

@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"context"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -13,19 +12,6 @@ import (
 	"github.com/selectgate/selectgate/internal/upstream/facts"
 	"github.com/selectgate/selectgate/internal/upstream/verdicts"
 )
-
-// occupy holds a reader's turn until release, as a slow reading would.
-func occupy(t *testing.T, r *facts.Reader[*conn]) (release func()) {
-	t.Helper()
-	taken, released := make(chan struct{}), make(chan struct{})
-	go r.Use(t.Context(), func(context.Context, *conn) error { //nolint:errcheck // the work has none
-		close(taken)
-		<-released
-		return nil
-	})
-	<-taken
-	return func() { close(released) }
-}
 
 func TestVerdictLastsUntilItsOwnFactsChange(t *testing.T) {
 	server := dbtest.Newest(t, classify.Postgres)
@@ -93,7 +79,7 @@ func TestTableWithManyPartitionsHoldsUpNoOther(t *testing.T) {
 	if big := c.current.Load().known[classify.Table{Schema: "public", Name: "big"}]; !big.large || len(big.relations[0].Kin) != 250 {
 		t.Errorf("got %+v", big.finding)
 	}
-	defer occupy(t, c.bulk)()
+	defer dbtest.Occupy(t, c.bulk)()
 	age(c, facts.MaxAge)
 	expect(t, c, "deny:p250", allowed, "TABLE small\nTABLE p1\nSELECT 1")
 }

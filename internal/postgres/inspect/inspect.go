@@ -2,7 +2,6 @@
 package inspect
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -12,7 +11,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
-	"go.uber.org/zap"
 
 	"github.com/selectgate/selectgate/classify"
 	pgclassify "github.com/selectgate/selectgate/classify/postgres"
@@ -202,12 +200,11 @@ func (d *Database) hidden(ctx context.Context, in inspector) (hidden []string, e
 // Judge returns the gateway's verdict on a text in a new session.
 func (d *Database) Judge(ctx context.Context, sql string, policy *classify.Policy) (*classify.Verdict, error) {
 	if d.session.Load() == nil {
-		l, err := link.Open(ctx, d.target, zap.NewNop())
+		login, err := link.Defaults(ctx, d.target)
 		if err != nil {
-			return nil, cmp.Or(Ping(ctx, d.target), err) // a link's error leaves out the cause
+			return nil, err
 		}
-		l.Close()
-		d.session.Store(&pgclassify.Session{User: l.Defaults.User, SearchPath: l.Defaults.SearchPath, LoginSearchPath: l.Defaults.SearchPath})
+		d.session.Store(&pgclassify.Session{User: login.User, SearchPath: login.SearchPath, LoginSearchPath: login.SearchPath})
 	}
 	return d.judge.Classify(ctx, sql, *d.session.Load(), policy)
 }

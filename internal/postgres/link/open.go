@@ -48,6 +48,16 @@ func Open(ctx context.Context, target dsn.Target, log *zap.Logger) (*Link, error
 	return l, nil
 }
 
+// Defaults returns how the server begins a link's session. Its error is for the operator, and has the cause.
+func Defaults(ctx context.Context, target dsn.Target) (session.Defaults, error) {
+	l, err := open(ctx, target, zap.NewNop())
+	if err != nil {
+		return session.Defaults{}, err
+	}
+	l.Close()
+	return l.Defaults, nil
+}
+
 // Explain logs why there is no connection, and returns what a client is to be told.
 func Explain(ctx context.Context, cause error, log *zap.Logger) error {
 	const tooManyConnections, fromPgBouncer = "53300", "no more connections allowed"

@@ -31,7 +31,7 @@ var (
 	used       = describe("budget_used", "How much of a limit is in use, in its own unit; time is in seconds.", "agent", "limit")
 	allowed    = describe("budget_limit", "The limit that selectgate_budget_used counts against.", "agent", "limit")
 	up         = describe("database_up", "1 if the latest login to the database worked, and calls can read its catalog.", "database")
-	lastError  = describe("database_last_error_timestamp_seconds", "When a login to the database last failed, or 0.", "database")
+	lastError  = describe("database_last_error_timestamp_seconds", "When a login to the database, or a reading of its catalog, last failed, or 0.", "database")
 )
 
 // A stateCollector turns the present state into gauges, so an agent that is removed leaves none behind.

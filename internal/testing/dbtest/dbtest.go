@@ -24,6 +24,7 @@ import (
 
 	"github.com/selectgate/selectgate/classify"
 	"github.com/selectgate/selectgate/internal/testing/testdb"
+	"github.com/selectgate/selectgate/internal/upstream/facts"
 )
 
 // All is the dialect that stands for every engine.
@@ -202,6 +203,19 @@ func Eventually(tb testing.TB, what string, cond func() bool) {
 			tb.Fatalf("gave up waiting for: %s", what)
 		}
 	}
+}
+
+// Occupy holds a catalog reader's turn until release, as a slow reading would.
+func Occupy[C facts.Conn](t *testing.T, r *facts.Reader[C]) (release func()) {
+	t.Helper()
+	taken, released := make(chan struct{}), make(chan struct{})
+	go r.Use(t.Context(), func(context.Context, C) error { //nolint:errcheck // the work has none
+		close(taken)
+		<-released
+		return nil
+	})
+	<-taken
+	return func() { close(released) }
 }
 
 func check(tb testing.TB, err error) {

@@ -51,10 +51,10 @@ func (c *cache[S]) get(q Question[S]) (*classify.Verdict, Grounds) {
 	}
 	shape, ok := shapeOf(q.SQL)
 	if !ok {
-		return nil, found.grounds
+		return nil, nil
 	}
 	if found = c.find(key[S]{shape, true, q.Session, q.Policy}); found.verdict == nil {
-		return nil, found.grounds
+		return nil, nil
 	}
 	return restate(found.verdict, q.SQL), found.grounds
 }
