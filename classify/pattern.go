@@ -115,16 +115,16 @@ func (p part) matches(name string) bool {
 	if p.quoted {
 		return name == p.text
 	}
-	name = strings.ToLower(name)
-	pieces := strings.Split(strings.ToLower(p.text), "*")
-	name, ok := strings.CutPrefix(name, pieces[0])
-	if len(pieces) == 1 {
+	piece, rest, starred := strings.Cut(strings.ToLower(p.text), "*")
+	name, ok := strings.CutPrefix(strings.ToLower(name), piece)
+	if !starred {
 		return ok && name == ""
 	}
-	for _, piece := range pieces[1 : len(pieces)-1] {
-		if ok {
-			_, name, ok = strings.Cut(name, piece)
+	for ok {
+		if piece, rest, starred = strings.Cut(rest, "*"); !starred {
+			return strings.HasSuffix(name, piece)
 		}
+		_, name, ok = strings.Cut(name, piece)
 	}
-	return ok && strings.HasSuffix(name, pieces[len(pieces)-1])
+	return false
 }

@@ -85,7 +85,7 @@ func tokenLength(text string) (length int) {
 		}
 		return length
 	}
-	numeric := isNumber(text[:1])
+	numeric := '0' <= text[0] && text[0] <= '9'
 	for length < len(text) && (isWordByte(text[length]) || numeric && text[length] == '.') {
 		length++
 	}
