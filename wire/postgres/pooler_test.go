@@ -215,8 +215,11 @@ func TestASearchPathIsResolvedForTheSessionsRoleAndNoOther(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := testgate.Start(t, testgate.Setup{Server: server, Database: "staff", DSN: dsn, Policy: "tables: {deny: [hr.people]}"})
-			connectRaw(t, g.URL()).want(queries("SET search_path = hr, public", "TABLE people", "TABLE public.people"),
-				"done", "status search_path", "ready I", "ERROR 42501 at 7: selectgate: table: hr.people", "ready I", `row ["harmless"]`, "done", "ready I")
+			want := []string{"done", "ready I", "ERROR 42501 at 7: selectgate: table: hr.people", "ready I", `row ["harmless"]`, "done", "ready I"}
+			if server.Engine == testdb.Postgres18 { // the first to report it
+				want = slices.Insert(want, 1, "status search_path")
+			}
+			connectRaw(t, g.URL()).want(queries("SET search_path = hr, public", "TABLE people", "TABLE public.people"), want...)
 		})
 	}
 }
